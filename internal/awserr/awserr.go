@@ -1,0 +1,133 @@
+// Package awserr sorts the AWS SDK's errors into belay's classes.
+package awserr
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/smithy-go"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// Action is an IAM action, such as "eks:DescribeNodegroup".
+type Action string
+
+// Wrap names the action that failed, and gives err its class and its answer to
+// [belay.Retryable]. It returns nil for nil. Every SDK error passes through it.
+func Wrap(action Action, err error) error {
+	if err == nil {
+		return nil
+	}
+	var api smithy.APIError
+	if !errors.As(err, &api) {
+		return errclass.New(string(action)+": "+unanswered(err), transient(err), err, class(err))
+	}
+	kind := class(err)
+	text := string(action) + ": " + api.ErrorCode()
+	if errors.Is(kind, belay.ErrDenied) {
+		text = string(action) + " denied"
+	}
+	if api.ErrorMessage() != "" {
+		text += ": " + api.ErrorMessage()
+	}
+	return errclass.New(text, transient(err), err, kind)
+}
+
+// Code returns the error code that AWS answered with, or "".
+func Code(err error) string {
+	var api smithy.APIError
+	if errors.As(err, &api) {
+		return api.ErrorCode()
+	}
+	return ""
+}
+
+// Says reports whether AWS answered with a message that holds fragment, in any letter case.
+func Says(err error, fragment string) bool {
+	var api smithy.APIError
+	return errors.As(err, &api) && strings.Contains(strings.ToLower(api.ErrorMessage()), strings.ToLower(fragment))
+}
+
+// Rejected reports whether a call that was sent once certainly changed nothing.
+// After a server error, a lost reply or a cancellation it may have.
+func Rejected(err error) bool {
+	var (
+		params   smithy.InvalidParamsError
+		encoding *smithy.SerializationError
+		network  *net.OpError
+		dns      *net.DNSError
+	)
+	switch {
+	case errors.As(err, &params), errors.As(err, &encoding), errors.As(err, &dns), throttled(err):
+		return true
+	case errors.As(err, &network):
+		return network.Op == "dial"
+	case Code(err) != "":
+		return !transient(err)
+	}
+	// The SDK has no type for this: the request was never signed, so never sent.
+	return err != nil && strings.Contains(err.Error(), "get identity: ")
+}
+
+// unanswered drops the SDK's "operation error EKS: X" prefix, which the action repeats.
+func unanswered(err error) string {
+	var op *smithy.OperationError
+	if errors.As(err, &op) && op.Err != nil {
+		err = op.Err
+	}
+	return strings.Join(strings.Fields(err.Error()), " ")
+}
+
+func class(err error) error {
+	switch Code(err) {
+	case "AccessDenied", "AccessDeniedException", "UnauthorizedOperation":
+		return belay.ErrDenied
+	case "ResourceNotFoundException", "NotFoundException", "InvalidInstanceID.NotFound",
+		"QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue":
+		return belay.ErrNotFound
+	case "InvalidParameterException", "InvalidParameterValue", "BadRequestException":
+		return belay.ErrInvalid
+	}
+	var params smithy.InvalidParamsError
+	switch {
+	case errors.As(err, &params):
+		return belay.ErrInvalid
+	case errors.Is(err, context.DeadlineExceeded):
+		return belay.ErrTimeout
+	}
+	return nil
+}
+
+func throttled(err error) bool {
+	return status(err) == http.StatusTooManyRequests ||
+		retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err) == aws.TrueTernary
+}
+
+func transient(err error) bool {
+	var api smithy.APIError
+	var garbled *smithy.DeserializationError
+	switch {
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), throttled(err):
+		return true
+	case errors.As(err, &api) && api.ErrorFault() == smithy.FaultServer:
+		return true
+	case errors.As(err, &garbled) && status(err) < http.StatusMultipleChoices:
+		return true // a good reply, cut short
+	}
+	return retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err) == aws.TrueTernary
+}
+
+func status(err error) int {
+	var reply interface{ HTTPStatusCode() int }
+	if errors.As(err, &reply) {
+		return reply.HTTPStatusCode()
+	}
+	return 0
+}

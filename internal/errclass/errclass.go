@@ -1,0 +1,62 @@
+// Package errclass gives an error its class and says whether to retry it,
+// without changing its text or hiding what it wraps.
+package errclass
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/belay/belay"
+)
+
+type classed struct {
+	text      string
+	wraps     []error
+	retryable bool
+}
+
+func (e *classed) Error() string        { return e.text }
+func (e *classed) Unwrap() []error      { return e.wraps }
+func (e *classed) RetryableError() bool { return e.retryable }
+
+// New returns an error with the given text that matches each non-nil error in wraps.
+func New(text string, retryable bool, wraps ...error) error {
+	e := &classed{text: text, retryable: retryable}
+	for _, err := range wraps {
+		if err != nil {
+			e.wraps = append(e.wraps, err)
+		}
+	}
+	return e
+}
+
+// Final returns err as not retryable, and matching the given classes.
+func Final(err error, classes ...error) error {
+	return New(err.Error(), false, append([]error{err}, classes...)...)
+}
+
+// Transient returns err as retryable, and matching the given classes.
+func Transient(err error, classes ...error) error {
+	return New(err.Error(), true, append([]error{err}, classes...)...)
+}
+
+// Invalid reports bad input, as "invalid <field>: <problem>".
+func Invalid(field, problem string) error {
+	return New(fmt.Sprintf("invalid %s: %s", field, problem), false, belay.ErrInvalid)
+}
+
+// Stopped explains why ctx, which has ended, did so. It matches the context's
+// error and cause, [belay.ErrTimeout] after a deadline, and last, the last real
+// error, which may be nil.
+func Stopped(ctx context.Context, last error) error {
+	cause := context.Cause(ctx)
+	text, wraps := cause.Error(), []error{cause, ctx.Err(), last}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		wraps = append(wraps, belay.ErrTimeout)
+	}
+	if last != nil {
+		text += "; last error: " + last.Error()
+	}
+	return New(text, true, wraps...)
+}

@@ -1,0 +1,124 @@
+// Package observe is the one way that operations report: events to the caller's
+// callback, and the same to the caller's logger.
+package observe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/belay/belay"
+)
+
+// Observer holds where a manager's operations report to. The zero value reports nowhere.
+type Observer struct {
+	Logger *slog.Logger
+}
+
+// Op reports for one call. It is safe for concurrent use.
+type Op struct {
+	Observer
+	name    string
+	subject belay.Resource
+
+	mu      sync.Mutex // makes calls to onEvent one at a time
+	onEvent func(belay.Event)
+}
+
+// Begin starts reporting for a call. The name is fixed text that ends with the
+// subject's kind, such as "create node group". The callback may be nil. Use it as
+//
+//	ctx, op := m.observer.Begin(ctx, "create node group", resource, o.OnEvent)
+//	defer op.End(ctx, &err)
+func (o Observer) Begin(ctx context.Context, name string, subject belay.Resource, onEvent func(belay.Event)) (context.Context, *Op) {
+	return ctx, &Op{Observer: o, name: name, subject: subject, onEvent: onEvent}
+}
+
+// String returns the operation and its subject, such as "create node group prod/gpu".
+func (op *Op) String() string {
+	if op.subject.ID == "" {
+		return op.name
+	}
+	return op.name + " " + op.subject.Name()
+}
+
+// End names the operation in *err, unless that is nil or the operation's own
+// [*belay.Error], and logs what the latter left.
+func (op *Op) End(ctx context.Context, err *error) {
+	if *err == nil {
+		return
+	}
+	var failed *belay.Error
+	if !errors.As(*err, &failed) || failed.Op != op.String() {
+		*err = fmt.Errorf("%s: %w", op, *err)
+		return
+	}
+	for _, l := range failed.Left {
+		op.log(ctx, slog.LevelError, "left behind", l.Resource, l.Reason,
+			slog.String("state", string(l.State)), slog.String("remedy", l.Remedy))
+	}
+}
+
+// Emit reports e, after filling in Op, Undoing and, if it is empty, Resource.
+func (op *Op) Emit(ctx context.Context, e belay.Event) {
+	e.Op = op.name
+	e.Undoing = e.Undoing || ctx.Value(undoingKey{}) != nil
+	if e.Resource == (belay.Resource{}) {
+		e.Resource = op.subject
+	}
+	op.log(ctx, level(e.Step), e.Message, e.Resource, e.Err, slog.String("step", string(e.Step)))
+	op.Forward(e)
+}
+
+// Forward passes on an event of an operation that this one called. That
+// operation has logged it already.
+func (op *Op) Forward(e belay.Event) {
+	if op.onEvent == nil {
+		return
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.onEvent(e)
+}
+
+// Step reports a step on the operation's subject.
+func (op *Op) Step(ctx context.Context, step belay.Step, message string) {
+	op.Emit(ctx, belay.Event{Step: step, Message: message})
+}
+
+// Warn reports something that went wrong without failing the operation.
+func (op *Op) Warn(ctx context.Context, message string, err error) {
+	op.Emit(ctx, belay.Event{Step: belay.StepWarn, Message: message, Err: err})
+}
+
+type undoingKey struct{}
+
+// Undoing returns a context under which events are marked as part of an undo.
+func Undoing(ctx context.Context) context.Context {
+	return context.WithValue(ctx, undoingKey{}, undoingKey{})
+}
+
+func (op *Op) log(ctx context.Context, level slog.Level, message string, r belay.Resource, err error, attrs ...slog.Attr) {
+	if op.Logger == nil || !op.Logger.Enabled(ctx, level) {
+		return
+	}
+	attrs = append(attrs, slog.String("op", op.name), slog.String("resource", r.String()))
+	if err != nil {
+		attrs = append(attrs, slog.String("error", err.Error()))
+	}
+	op.Logger.LogAttrs(ctx, level, message, attrs...)
+}
+
+// level keeps a healthy program quiet: only trouble is logged above Debug.
+func level(step belay.Step) slog.Level {
+	switch step {
+	case belay.StepWarn, belay.StepUndo:
+		return slog.LevelWarn
+	case belay.StepRetry:
+		return slog.LevelInfo
+	default:
+		return slog.LevelDebug
+	}
+}

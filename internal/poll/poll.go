@@ -1,0 +1,82 @@
+// Package poll is the one way that belay waits and retries.
+package poll
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+)
+
+// Until calls step until it is done, pausing as long as it asks. An error for
+// which [belay.Retryable] holds is reported to op and retried after a growing
+// pause; any other is returned at once. When ctx ends, the error says why and
+// carries the last real error. Step is never called under an ended context.
+func Until(ctx context.Context, op *observe.Op, step func(context.Context) (belay.Progress, error)) error {
+	pauses := Backoff(500*time.Millisecond, 15*time.Second)
+	var last error
+	for ctx.Err() == nil {
+		progress, err := step(ctx)
+		switch {
+		case err == nil && progress.Done:
+			return nil
+		case err == nil:
+			last = nil
+			pauses.Reset()
+		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+			// Cut short by the context: this says less than the error before it.
+		case !belay.Retryable(err):
+			return err
+		default:
+			last = err
+			progress.RetryAfter = 0
+			op.Emit(ctx, belay.Event{Step: belay.StepRetry, Message: "will try again", Err: err})
+		}
+		if progress.RetryAfter <= 0 {
+			progress.RetryAfter = pauses.NextBackOff()
+		}
+		Sleep(ctx, progress.RetryAfter)
+	}
+	return errclass.Stopped(ctx, last)
+}
+
+// Retry is [Until] for a call that is done when it succeeds.
+func Retry(ctx context.Context, op *observe.Op, call func(context.Context) error) error {
+	return Until(ctx, op, func(ctx context.Context) (belay.Progress, error) {
+		return belay.Progress{Done: true}, call(ctx)
+	})
+}
+
+// Backoff returns pauses that grow from first to about longest, with jitter, and never stop.
+func Backoff(first, longest time.Duration) backoff.BackOff {
+	return backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(first), backoff.WithMaxInterval(longest), backoff.WithMaxElapsedTime(0))
+}
+
+// Jitter returns d, give or take a tenth, so that pollers drift apart.
+func Jitter(d time.Duration) time.Duration {
+	return d - d/10 + rand.N(d/5+1)
+}
+
+// Sleep waits for d, and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	}
+	return ctx.Err() == nil
+}
+
+// WithTimeout is [context.WithTimeout] with a cause that reads "timed out after 5m0s".
+func WithTimeout(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	cause := errclass.New("timed out after "+d.String(), true, belay.ErrTimeout, context.DeadlineExceeded)
+	return context.WithTimeoutCause(ctx, d, cause)
+}

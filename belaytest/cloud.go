@@ -1,0 +1,53 @@
+package belaytest
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"sync"
+)
+
+const (
+	region  = "us-east-1"
+	account = "123456789012"
+)
+
+// Cloud is one simulated account in one region. It is safe for concurrent use,
+// and keeps no goroutine between calls.
+type Cloud struct {
+	gate gate // has a lock of its own
+
+	mu       sync.Mutex // taken through lock and unlock
+	options  Options
+	random   *rand.Rand
+	schedule schedule
+	serial   int
+
+	nodegroups nodegroups
+	groups     map[string]*group
+	instances  instances
+	actions    actions
+}
+
+// New returns an empty cloud.
+func New(opts ...func(*Options)) *Cloud {
+	c := &Cloud{
+		nodegroups: newNodegroups(),
+		groups:     map[string]*group{},
+		instances:  instances{byID: map[string]*instance{}},
+		actions:    actions{byInstance: map[string][]*action{}},
+	}
+	c.Configure(opts...)
+	c.random = rand.New(rand.NewPCG(c.options.Seed, 1))
+	c.gate.random = rand.New(rand.NewPCG(c.options.Seed, 2))
+	return c
+}
+
+// next returns a number that the cloud has not used before.
+func (c *Cloud) next() int {
+	c.serial++
+	return c.serial
+}
+
+func (c *Cloud) newUUID() string {
+	return fmt.Sprintf("00000000-0000-4000-8000-%012x", c.next())
+}

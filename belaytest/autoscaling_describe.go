@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -45,9 +46,9 @@ func (c *Cloud) describeGroups(in *autoscaling.DescribeAutoScalingGroupsInput, a
 	names, out.NextToken = c.page(names, in.NextToken, size)
 	for _, name := range names {
 		g := c.groups[name]
-		described := g.describe(asOf)
+		described := c.describeGroup(g, asOf)
 		if in.IncludeInstances == nil || *in.IncludeInstances {
-			described.Instances = g.describeInstances(asOf)
+			described.Instances = c.describeGroupInstances(g, asOf, false)
 		}
 		out.AutoScalingGroups = append(out.AutoScalingGroups, described)
 	}
@@ -65,7 +66,7 @@ func groupMatches(tags map[string]string, f types.Filter) bool {
 	return false
 }
 
-func (g *group) describe(asOf time.Time) types.AutoScalingGroup {
+func (c *Cloud) describeGroup(g *group, asOf time.Time) types.AutoScalingGroup {
 	s, _ := g.at(asOf)
 	out := types.AutoScalingGroup{
 		AutoScalingGroupName: aws.String(s.Name),
@@ -77,27 +78,77 @@ func (g *group) describe(asOf time.Time) types.AutoScalingGroup {
 		MaxSize:           aws.Int32(int32(s.Max)),
 		DesiredCapacity:   aws.Int32(int32(s.Desired)),
 		HealthCheckType:   aws.String("EC2"),
+		LaunchTemplate:    c.describeTemplate(s.Template),
+
+		NewInstancesProtectedFromScaleIn: aws.Bool(s.Protect),
+	}
+	if s.Mixed || s.Weight > 0 {
+		out.LaunchTemplate, out.MixedInstancesPolicy = nil, &types.MixedInstancesPolicy{LaunchTemplate: &types.LaunchTemplate{
+			LaunchTemplateSpecification: out.LaunchTemplate,
+			Overrides:                   []types.LaunchTemplateOverrides{{InstanceType: aws.String(instanceType), WeightedCapacity: s.describeWeight()}},
+		}}
+	}
+	if s.WarmPool > 0 {
+		out.WarmPoolSize = aws.Int32(int32(s.WarmPool))
+		out.WarmPoolConfiguration = &types.WarmPoolConfiguration{MinSize: aws.Int32(int32(s.WarmPool)), PoolState: types.WarmPoolStateStopped}
+	}
+	if s.Operator != "" {
+		out.Operator = &types.Operator{Principal: aws.String(s.Operator)}
+	}
+	for _, process := range s.Suspended {
+		out.SuspendedProcesses = append(out.SuspendedProcesses, types.SuspendedProcess{ProcessName: aws.String(process)})
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.Tags)) {
 		out.Tags = append(out.Tags, types.TagDescription{
-			Key: aws.String(key), Value: aws.String(s.Tags[key]), PropagateAtLaunch: aws.Bool(true),
+			Key: aws.String(key), Value: aws.String(s.Tags[key]), PropagateAtLaunch: aws.Bool(!slices.Contains(s.unshared, key)),
 			ResourceId: aws.String(s.Name), ResourceType: aws.String("auto-scaling-group"),
 		})
 	}
 	return out
 }
 
-func (g *group) describeInstances(asOf time.Time) []types.Instance {
+func (g Group) describeWeight() *string {
+	if g.Weight == 0 {
+		return nil
+	}
+	return aws.String(strconv.Itoa(g.Weight))
+}
+
+// describeGroupInstances lists either the group's warm pool or the rest of it.
+func (c *Cloud) describeGroupInstances(g *group, asOf time.Time, warmPool bool) []types.Instance {
+	s := g.now()
 	var out []types.Instance
 	for _, member := range g.members {
-		if i, ok := member.at(asOf); ok && i.Group == g.now().Name {
+		if i, ok := member.at(asOf); ok && i.Group == s.Name && warm(i) == warmPool {
 			out = append(out, types.Instance{
 				InstanceId: aws.String(i.ID), AvailabilityZone: aws.String(i.Zone), InstanceType: aws.String(instanceType),
-				LifecycleState: i.Lifecycle, HealthStatus: aws.String(health(i)), ProtectedFromScaleIn: aws.Bool(false),
+				LifecycleState: i.Lifecycle, HealthStatus: aws.String(health(i)), ProtectedFromScaleIn: aws.Bool(i.Protected),
+				LaunchTemplate: c.describeTemplate(i.Template), WeightedCapacity: s.describeWeight(),
 			})
 		}
 	}
 	return out
+}
+
+func (c *Cloud) describeWarmPool(in *autoscaling.DescribeWarmPoolInput, asOf time.Time) (*autoscaling.DescribeWarmPoolOutput, error) {
+	g, err := c.namedGroup(in.AutoScalingGroupName)
+	if err != nil {
+		return nil, err
+	}
+	size, ok := pageSize(in.MaxRecords, 50, 50)
+	if !ok {
+		return nil, validationError("MaxRecords must be between 1 and 50")
+	}
+	pool := map[string]types.Instance{}
+	for _, i := range c.describeGroupInstances(g, asOf, true) {
+		pool[*i.InstanceId] = i
+	}
+	ids, next := c.page(slices.Sorted(maps.Keys(pool)), in.NextToken, size)
+	out := &autoscaling.DescribeWarmPoolOutput{NextToken: next, WarmPoolConfiguration: c.describeGroup(g, asOf).WarmPoolConfiguration}
+	for _, id := range ids {
+		out.Instances = append(out.Instances, pool[id])
+	}
+	return out, nil
 }
 
 func health(i Instance) string {
@@ -131,7 +182,8 @@ func (c *Cloud) describeMembers(in *autoscaling.DescribeAutoScalingInstancesInpu
 		out.AutoScalingInstances = append(out.AutoScalingInstances, types.AutoScalingInstanceDetails{
 			InstanceId: aws.String(i.ID), AutoScalingGroupName: aws.String(i.Group), AvailabilityZone: aws.String(i.Zone),
 			InstanceType: aws.String(instanceType), LifecycleState: aws.String(string(i.Lifecycle)),
-			HealthStatus: aws.String(strings.ToUpper(health(i))), ProtectedFromScaleIn: aws.Bool(false),
+			HealthStatus: aws.String(strings.ToUpper(health(i))), ProtectedFromScaleIn: aws.Bool(i.Protected),
+			LaunchTemplate: c.describeTemplate(i.Template), WeightedCapacity: c.groups[i.Group].now().describeWeight(),
 		})
 	}
 	return out, nil

@@ -24,6 +24,7 @@ type Cloud struct {
 
 	nodegroups nodegroups
 	groups     map[string]*group
+	templates  templates
 	instances  instances
 	actions    actions
 }

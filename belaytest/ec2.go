@@ -3,6 +3,7 @@ package belaytest
 import (
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -28,6 +29,8 @@ func (c *Cloud) routeEC2(in shape) (route, bool) {
 	switch in := in.(type) {
 	case *ec2.DescribeInstancesInput:
 		return read(c, only(in.InstanceIds), in, c.describeInstances), true
+	case *ec2.DescribeLaunchTemplatesInput:
+		return read(c, only(slices.Concat(in.LaunchTemplateIds, in.LaunchTemplateNames)), in, c.describeTemplates), true
 	case *ec2.TerminateInstancesInput:
 		return write(c, only(in.InstanceIds), in, c.terminateInstances), true
 	case *ec2.CreateTagsInput:

@@ -48,6 +48,12 @@ func (c *Cloud) routeEKS(in shape) (route, bool) {
 		return read(c, "", in, c.listNodegroups), true
 	case *eks.DeleteNodegroupInput:
 		return write(c, aws.ToString(in.NodegroupName), in, c.deleteNodegroup), true
+	case *eks.UpdateNodegroupConfigInput:
+		return write(c, aws.ToString(in.NodegroupName), in, c.updateNodegroupConfig), true
+	case *eks.UpdateNodegroupVersionInput:
+		return write(c, aws.ToString(in.NodegroupName), in, c.updateNodegroupVersion), true
+	case *eks.DescribeUpdateInput:
+		return read(c, aws.ToString(in.NodegroupName), in, c.describeUpdate), true
 	case *eks.TagResourceInput:
 		return write(c, path.Base(path.Dir(aws.ToString(in.ResourceArn))), in, c.tagNodegroup), true
 	case *eks.UntagResourceInput:
@@ -69,8 +75,8 @@ func eksInvalid(message string) error {
 }
 
 // deepCopy keeps a caller and the cloud from sharing memory, as the wire would.
-func deepCopy(n types.Nodegroup) (out types.Nodegroup) {
-	data, err := json.Marshal(n)
+func deepCopy[T any](in T) (out T) {
+	data, err := json.Marshal(in)
 	if err == nil {
 		err = json.Unmarshal(data, &out)
 	}
@@ -101,6 +107,12 @@ func (c *Cloud) namedNodegroup(cluster, name *string, asOf time.Time) (*nodegrou
 func (n *nodegroup) describe(asOf time.Time) *types.Nodegroup {
 	s, _ := n.at(asOf)
 	out := deepCopy(s.Nodegroup)
+	// EKS follows the desired size that an autoscaler sets on the Auto Scaling group.
+	if n.group != nil {
+		if g, ok := n.group.at(asOf); ok && g.Max > 0 {
+			out.ScalingConfig.DesiredSize = aws.Int32(int32(g.Desired))
+		}
+	}
 	return &out
 }
 
@@ -126,13 +138,24 @@ func checkCreate(in *eks.CreateNodegroupInput) error {
 	if _, err := mergeTags(nil, in.Tags); err != nil {
 		return eksInvalid(err.Error())
 	}
-	if n := len(aws.ToString(in.ClientRequestToken)); n < 33 || n > 126 {
-		return eksInvalid("The client request token parameter must be between 33 and 126 characters.")
+	if err := checkToken(in.ClientRequestToken); err != nil {
+		return err
 	}
 	if !nodegroupName.MatchString(*in.NodegroupName) {
 		return eksInvalid("The nodegroup name parameter contains invalid characters or is too long.")
 	}
-	if s := in.ScalingConfig; s != nil {
+	return checkScaling(in.ScalingConfig)
+}
+
+func checkToken(token *string) error {
+	if n := len(aws.ToString(token)); n < 33 || n > 126 {
+		return eksInvalid("The client request token parameter must be between 33 and 126 characters.")
+	}
+	return nil
+}
+
+func checkScaling(s *types.NodegroupScalingConfig) error {
+	if s != nil {
 		if desired := aws.ToInt32(s.DesiredSize); aws.ToInt32(s.MaxSize) < max(desired, 1) || aws.ToInt32(s.MinSize) > desired {
 			return eksInvalid("The desired size must be between the minimum and the maximum, which must be at least 1.")
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
@@ -13,7 +12,7 @@ import (
 )
 
 // Group is an Auto Scaling group. It launches and terminates instances until it
-// has Desired of them, and gives up the oldest first.
+// has Desired of them, and gives up the oldest unprotected one first.
 type Group struct {
 	Name         string
 	Min, Desired int
@@ -23,20 +22,39 @@ type Group struct {
 	Tags  map[string]string
 	Hooks []Hook
 
-	// Instances holds the ids that the group lists, in any state, oldest first.
-	// [Cloud.AddGroup] ignores it.
+	// Template is what the group launches from. If it has no name, the group has none.
+	Template Template
+	// Mixed puts the template in a mixed instances policy.
+	Mixed bool
+	// Weight, if set, is how much of Desired each instance supplies. It implies Mixed.
+	Weight int
+	// WarmPool is how many stopped instances the group keeps to launch from.
+	WarmPool int
+	// Protect gives new instances scale-in protection.
+	Protect bool
+	// Suspended lists suspended processes. "Launch" and "Terminate" take effect.
+	Suspended []string
+	// Operator, if set, is the service that alone may change the group.
+	Operator string
+
+	// Instances holds the ids that the group lists, in any state, oldest first,
+	// without its warm pool. It is ignored as input.
 	Instances []string
 }
 
 type groupState struct {
 	Group
-	deleted bool
+	deleted  bool
+	unshared []string // keys of the tags that don't propagate
 }
 
 type group struct {
 	history[groupState]
 	created time.Time
 	members []*instance // all that it has ever had
+
+	activities []*activity // oldest first
+	shortage   *shortage
 }
 
 // AddGroup creates a group with Desired instances in service, and returns their ids.
@@ -74,13 +92,28 @@ func (c *Cloud) SetDesired(name string, desired int) {
 	c.resize(c.mustGroup(name), func(s *groupState) { s.Desired = min(max(desired, s.Min), s.Max) })
 }
 
+// UpdateGroup changes a group as its administrator would. It keeps Desired within
+// the bounds, and the name as it was. The cloud is locked meanwhile, so change
+// must not use it.
+func (c *Cloud) UpdateGroup(name string, change func(*Group)) {
+	c.lock()
+	defer c.unlock()
+	g := c.mustGroup(name)
+	spec := g.view()
+	change(&spec)
+	spec.Name, spec.Desired = name, min(max(spec.Desired, spec.Min), spec.Max)
+	c.resize(g, func(s *groupState) { s.Group = c.adopt(spec) })
+}
+
 // ScaleOut raises a group's desired size by one, and returns the id of the pending instance.
 func (c *Cloud) ScaleOut(name string) string {
 	c.lock()
 	defer c.unlock()
 	g := c.mustGroup(name)
-	c.resize(g, func(s *groupState) { s.Desired, s.Max = s.Desired+1, max(s.Max, s.Desired+1) })
-	return g.members[len(g.members)-1].now().ID
+	g.update(func(s *groupState) { s.Desired, s.Max = s.Desired+s.weight(), max(s.Max, s.Desired+s.weight()) })
+	id := c.launch(g).now().ID
+	c.converge(g)
+	return id
 }
 
 // ScaleIn has an instance's group give it up, and lowers the desired size. It
@@ -91,7 +124,7 @@ func (c *Cloud) ScaleIn(id string) []LifecycleAction {
 	i := c.mustInstance(id)
 	if g := c.mustGroup(i.now().Group); counts(i.now()) {
 		c.retire(g, i)
-		c.resize(g, func(s *groupState) { s.Desired, s.Min = s.Desired-1, min(s.Min, s.Desired-1) })
+		c.resize(g, func(s *groupState) { s.Desired, s.Min = s.Desired-s.weight(), min(s.Min, s.Desired-s.weight()) })
 	}
 	return viewActions(c.waitingActions(id))
 }
@@ -121,14 +154,35 @@ func (c *Cloud) addGroup(since time.Time, spec Group) *group {
 		panic(fmt.Sprintf("belaytest: group name %q is empty or taken", spec.Name))
 	}
 	spec.Max = cmp.Or(spec.Max, spec.Desired+100)
-	spec.Tags, spec.Hooks, spec.Instances = maps.Clone(spec.Tags), withHookDefaults(spec.Hooks), nil
 	g := &group{created: time.Now()}
-	g.start(since, groupState{Group: spec})
+	g.start(since, groupState{Group: c.adopt(spec)})
 	c.groups[spec.Name] = g
-	for range spec.Desired {
+	for have := 0; have < spec.Desired; have += spec.weight() {
 		c.addMember(since, g, ec2types.InstanceStateNameRunning, astypes.LifecycleStateInService)
 	}
+	c.fillWarmPool(since, g)
 	return g
+}
+
+// adopt returns a test's description of a group as the cloud stores it.
+func (c *Cloud) adopt(spec Group) Group {
+	spec.Tags, spec.Hooks, spec.Instances = maps.Clone(spec.Tags), withHookDefaults(spec.Hooks), nil
+	spec.Suspended, spec.Template = slices.Clone(spec.Suspended), c.adoptTemplate(spec.Template)
+	return spec
+}
+
+func (g Group) weight() int { return max(g.Weight, 1) }
+
+func (g Group) suspends(process string) bool { return slices.Contains(g.Suspended, process) }
+
+// instanceTags returns the tags that the group gives to an instance.
+func (s groupState) instanceTags() map[string]string {
+	tags := map[string]string{groupNameTag: s.Name}
+	maps.Copy(tags, s.Tags)
+	for _, key := range s.unshared {
+		delete(tags, key)
+	}
+	return tags
 }
 
 func (c *Cloud) deleteGroup(g *group) {
@@ -141,14 +195,15 @@ func (c *Cloud) deleteGroup(g *group) {
 
 func (c *Cloud) addMember(since time.Time, g *group, state ec2types.InstanceStateName, lifecycle astypes.LifecycleState) *instance {
 	spec := g.now()
-	tags := map[string]string{groupNameTag: spec.Name}
-	maps.Copy(tags, spec.Tags)
-	i := c.newInstance(since, Instance{Tags: tags, State: state, Group: spec.Name, Lifecycle: lifecycle})
+	i := c.newInstance(since, Instance{
+		Tags: spec.instanceTags(), State: state, Group: spec.Name, Lifecycle: lifecycle,
+		Template: c.resolve(spec.Template), Protected: spec.Protect,
+	})
 	g.members = append(g.members, i)
 	return i
 }
 
-// current returns the instances that the group lists now.
+// current returns the group's instances now, with its warm pool.
 func (g *group) current() []*instance {
 	name := g.now().Name
 	return slices.DeleteFunc(slices.Clone(g.members), func(i *instance) bool { return i.now().Group != name })
@@ -156,56 +211,11 @@ func (g *group) current() []*instance {
 
 func (g *group) view() Group {
 	v := g.now().Group
-	v.Tags, v.Hooks = maps.Clone(v.Tags), slices.Clone(v.Hooks)
+	v.Tags, v.Hooks, v.Suspended = maps.Clone(v.Tags), slices.Clone(v.Hooks), slices.Clone(v.Suspended)
 	for _, i := range g.current() {
-		v.Instances = append(v.Instances, i.now().ID)
+		if !warm(i.now()) {
+			v.Instances = append(v.Instances, i.now().ID)
+		}
 	}
 	return v
-}
-
-// counts reports whether a member counts towards its group's desired size.
-func counts(i Instance) bool {
-	return i.Lifecycle == astypes.LifecycleStateInService || strings.HasPrefix(string(i.Lifecycle), "Pending")
-}
-
-func (c *Cloud) resize(g *group, change func(*groupState)) {
-	g.update(change)
-	c.converge(g)
-}
-
-// converge launches or retires instances until the group has its desired size.
-func (c *Cloud) converge(g *group) {
-	counted := slices.DeleteFunc(g.current(), func(i *instance) bool { return !counts(i.now()) })
-	desired := g.now().Desired
-	for range desired - len(counted) {
-		c.launch(g)
-	}
-	for _, i := range counted[:max(len(counted)-desired, 0)] {
-		c.retire(g, i)
-	}
-}
-
-// launch takes a new instance through Pending and the launch hooks into service.
-func (c *Cloud) launch(g *group) {
-	i := c.addMember(time.Now(), g, ec2types.InstanceStateNamePending, astypes.LifecycleStatePending)
-	jitter := time.Duration(c.random.Int64N(int64(c.options.LaunchJitter) + 1))
-	c.after(c.options.LaunchTime+jitter, func() {
-		if i.now().Lifecycle != astypes.LifecycleStatePending {
-			return
-		}
-		c.changeInstance(i, func(s *Instance) { s.State = ec2types.InstanceStateNameRunning })
-		c.runHooks(g, i, Launching, func(result Result) {
-			if result == Abandon {
-				c.kill(i)
-				return
-			}
-			c.changeInstance(i, func(s *Instance) { s.Lifecycle = astypes.LifecycleStateInService })
-		})
-	})
-}
-
-// retire takes an instance through the terminate hooks and out of its group.
-func (c *Cloud) retire(g *group, i *instance) {
-	c.dropActions(i)
-	c.runHooks(g, i, Terminating, func(Result) { c.shutDown(i) })
 }

@@ -19,6 +19,8 @@ type Instance struct {
 	Tags     map[string]string
 	// State is the instance as EC2 sees it.
 	State ec2types.InstanceStateName
+	// Template is what it was launched from, with the version as a number.
+	Template Template
 
 	// Group is the Auto Scaling group that lists the instance, or "".
 	Group string
@@ -26,6 +28,8 @@ type Instance struct {
 	Lifecycle astypes.LifecycleState
 	// Unhealthy is what the group's health check says. It causes no replacement.
 	Unhealthy bool
+	// Protected is its scale-in protection.
+	Protected bool
 }
 
 // ProviderID returns the provider ID of the instance's Node.
@@ -39,6 +43,8 @@ func (i Instance) clone() Instance {
 type instance struct {
 	history[Instance]
 	ended time.Time // when it was terminated
+
+	activity *activity // the latest launch or termination by its group
 }
 
 type instances struct {
@@ -89,6 +95,15 @@ func (c *Cloud) Kill(id string) {
 	c.kill(c.mustInstance(id))
 }
 
+// Stop stops a running instance. In a group it turns unhealthy, and is not replaced.
+func (c *Cloud) Stop(id string) {
+	c.lock()
+	defer c.unlock()
+	if i := c.mustInstance(id); i.now().State == ec2types.InstanceStateNameRunning {
+		c.changeInstance(i, func(s *Instance) { s.State, s.Unhealthy = ec2types.InstanceStateNameStopped, s.Group != "" })
+	}
+}
+
 // OnInstance calls watch with every instance now, and with each change from then
 // on. The cloud is locked meanwhile, so watch must not use it.
 func (c *Cloud) OnInstance(watch func(Instance)) {
@@ -134,9 +149,12 @@ func (c *Cloud) announce(i *instance) {
 
 // kill shuts an instance down at once, and has its group replace it.
 func (c *Cloud) kill(i *instance) {
+	if pending(i.now()) {
+		i.activity.cancelLaunch()
+	}
 	c.shutDown(i)
 	if g, ok := c.groups[i.now().Group]; ok {
-		c.converge(g)
+		c.react(g)
 	}
 }
 
@@ -165,6 +183,7 @@ func (c *Cloud) terminated(i *instance) {
 		return
 	}
 	i.ended = time.Now()
+	i.activity.end(astypes.ScalingActivityStatusCodeSuccessful, "")
 	c.changeInstance(i, func(s *Instance) {
 		s.State, s.Group, s.Lifecycle = ec2types.InstanceStateNameTerminated, "", ""
 	})

@@ -2,7 +2,6 @@ package belaytest
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +16,10 @@ type Nodegroup struct {
 	// Status is, if empty when the node group is added, ACTIVE.
 	Status types.NodegroupStatus
 	Tags   map[string]string
+	// Min, Max and Desired are 1, 2 and 2 if Max is zero when the node group is added.
+	Min, Max, Desired int
+	// Version is its Kubernetes version.
+	Version string
 
 	// ARN is set by the cloud.
 	ARN string
@@ -33,8 +36,9 @@ type nodegroupState struct {
 // nodegroup is one life of a name: a node group that is created again is another.
 type nodegroup struct {
 	history[nodegroupState]
-	token string
-	group *group
+	token   string
+	group   *group
+	updates []*nodegroupUpdate
 }
 
 type nodegroupKey struct{ cluster, name string }
@@ -43,10 +47,14 @@ type nodegroups struct {
 	all          []*nodegroup
 	createIssues map[string][]types.Issue // by name
 	deleteIssues map[string][]types.Issue
+	updateErrors map[string][]types.ErrorDetail
 }
 
 func newNodegroups() nodegroups {
-	return nodegroups{createIssues: map[string][]types.Issue{}, deleteIssues: map[string][]types.Issue{}}
+	return nodegroups{
+		createIssues: map[string][]types.Issue{}, deleteIssues: map[string][]types.Issue{},
+		updateErrors: map[string][]types.ErrorDetail{},
+	}
 }
 
 // Nodegroups returns every node group that exists, oldest first.
@@ -62,14 +70,23 @@ func (c *Cloud) Nodegroups() []Nodegroup {
 	return all
 }
 
-// AddNodegroup creates a node group of two instances at once.
+// AddNodegroup creates a node group and its instances at once.
 func (c *Cloud) AddNodegroup(spec Nodegroup) Nodegroup {
 	c.lock()
 	defer c.unlock()
 	if c.nodegroupAt(nodegroupKey{spec.Cluster, spec.Name}, time.Now()) != nil {
 		panic(fmt.Sprintf("belaytest: node group %s/%s exists", spec.Cluster, spec.Name))
 	}
-	n := c.newNodegroup(time.Time{}, &eks.CreateNodegroupInput{ClusterName: &spec.Cluster, NodegroupName: &spec.Name, Tags: spec.Tags})
+	in := &eks.CreateNodegroupInput{ClusterName: &spec.Cluster, NodegroupName: &spec.Name, Tags: spec.Tags}
+	if spec.Version != "" {
+		in.Version = &spec.Version
+	}
+	if spec.Max > 0 {
+		in.ScalingConfig = &types.NodegroupScalingConfig{
+			MinSize: aws.Int32(int32(spec.Min)), MaxSize: aws.Int32(int32(spec.Max)), DesiredSize: aws.Int32(int32(spec.Desired)),
+		}
+	}
+	n := c.newNodegroup(time.Time{}, in)
 	c.provision(time.Time{}, n)
 	state := n.now()
 	if state.Status = spec.Status; state.Status == "" {
@@ -128,8 +145,12 @@ func (c *Cloud) nodegroupAt(key nodegroupKey, asOf time.Time) *nodegroup {
 }
 
 func (n *nodegroup) view() Nodegroup {
-	s := n.now()
-	v := Nodegroup{Cluster: *s.ClusterName, Name: *s.NodegroupName, Status: s.Status, Tags: maps.Clone(s.Tags), ARN: *s.NodegroupArn}
+	s := n.describe(time.Now())
+	v := Nodegroup{
+		Cluster: *s.ClusterName, Name: *s.NodegroupName, Status: s.Status, Tags: s.Tags, ARN: *s.NodegroupArn,
+		Min: int(aws.ToInt32(s.ScalingConfig.MinSize)), Max: int(aws.ToInt32(s.ScalingConfig.MaxSize)),
+		Desired: int(aws.ToInt32(s.ScalingConfig.DesiredSize)), Version: aws.ToString(s.Version),
+	}
 	if n.group != nil {
 		v.Group = n.group.now().Name
 	}
@@ -180,10 +201,11 @@ func (c *Cloud) provision(since time.Time, n *nodegroup) {
 	s := n.now()
 	cluster, name := *s.ClusterName, fmt.Sprintf("eks-%s-%d", *s.NodegroupName, c.next())
 	n.group = c.addGroup(since, Group{
-		Name:    name,
-		Min:     int(aws.ToInt32(s.ScalingConfig.MinSize)),
-		Max:     int(aws.ToInt32(s.ScalingConfig.MaxSize)),
-		Desired: int(aws.ToInt32(s.ScalingConfig.DesiredSize)),
+		Name:     name,
+		Min:      int(aws.ToInt32(s.ScalingConfig.MinSize)),
+		Max:      int(aws.ToInt32(s.ScalingConfig.MaxSize)),
+		Desired:  int(aws.ToInt32(s.ScalingConfig.DesiredSize)),
+		Template: Template{Name: name, Version: "1"},
 		Tags: map[string]string{
 			"eks:cluster-name": cluster, "eks:nodegroup-name": *s.NodegroupName, "kubernetes.io/cluster/" + cluster: "owned",
 			"k8s.io/cluster-autoscaler/enabled": "true", "k8s.io/cluster-autoscaler/" + cluster: "owned",

@@ -23,6 +23,27 @@ type Options struct {
 	LaunchJitter time.Duration
 	// TerminateTime is how long an instance takes to shut down. Zero means 30 s.
 	TerminateTime time.Duration
+	// DetachTime is how long an instance is Detaching or EnteringStandby. Zero means 30 s.
+	DetachTime time.Duration
+	// ScalingDelay is how long a group takes to notice that it has too few
+	// instances or too many.
+	ScalingDelay time.Duration
+
+	// BatchLimit, if set, is the most instances that one call to Auto Scaling
+	// terminates. The reply gives each of the others a failed activity. Whether a
+	// batch can partly apply is unconfirmed.
+	BatchLimit int
+	// FailMidBatch makes such a call fail at the first instance that it can't
+	// terminate, having terminated those before. Otherwise a bad id or the group's
+	// minimum refuses the whole batch.
+	FailMidBatch bool
+	// DecrementOnce ignores a request to terminate an instance that is terminating
+	// already. Otherwise it lowers the desired size again. Which AWS does is unconfirmed.
+	DecrementOnce bool
+	// LenientAttach puts an attached instance straight into service, even if it is
+	// still Detaching or the group's launches are suspended. Otherwise those are
+	// refused, and it is Pending for DetachTime. Which AWS does is unconfirmed.
+	LenientAttach bool
 
 	// Clusters lists the EKS clusters that exist. Nil means that all do.
 	Clusters []string
@@ -30,6 +51,9 @@ type Options struct {
 	NodegroupCreateTime time.Duration
 	// NodegroupDeleteTime is how long a node group is DELETING. Zero means 2 minutes.
 	NodegroupDeleteTime time.Duration
+	// NodegroupUpdateTime is how long a version update takes. An update of the
+	// configuration takes a twentieth of it. Zero means 10 minutes.
+	NodegroupUpdateTime time.Duration
 	// RefuseBusyDelete answers 409 to deleting a node group that is CREATING,
 	// UPDATING or DELETING. Whether EKS does is unconfirmed.
 	RefuseBusyDelete bool
@@ -51,5 +75,7 @@ func (c *Cloud) Configure(opts ...func(*Options)) {
 	o.TerminateTime = cmp.Or(o.TerminateTime, 30*time.Second)
 	o.NodegroupCreateTime = cmp.Or(o.NodegroupCreateTime, 3*time.Minute)
 	o.NodegroupDeleteTime = cmp.Or(o.NodegroupDeleteTime, 2*time.Minute)
+	o.DetachTime = cmp.Or(o.DetachTime, 30*time.Second)
+	o.NodegroupUpdateTime = cmp.Or(o.NodegroupUpdateTime, 10*time.Minute)
 	c.gate.setLatency(o.Latency)
 }

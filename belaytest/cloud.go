@@ -27,6 +27,8 @@ type Cloud struct {
 	templates  templates
 	instances  instances
 	actions    actions
+	queues     []*queue
+	notices    notices
 }
 
 // New returns an empty cloud.
@@ -36,6 +38,7 @@ func New(opts ...func(*Options)) *Cloud {
 		groups:     map[string]*group{},
 		instances:  instances{byID: map[string]*instance{}},
 		actions:    actions{byInstance: map[string][]*action{}},
+		notices:    newNotices(),
 	}
 	c.Configure(opts...)
 	c.random = rand.New(rand.NewPCG(c.options.Seed, 1))

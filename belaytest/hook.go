@@ -132,6 +132,7 @@ func (c *Cloud) runHooks(g *group, i *instance, transition Transition, release f
 		c.actions.all = append(c.actions.all, a)
 		c.actions.byInstance[a.InstanceID] = append(c.actions.byInstance[a.InstanceID], a)
 		c.watchTimeout(a)
+		c.publishAction(a.LifecycleAction)
 		if h.answeredAfter > 0 {
 			c.after(h.answeredAfter, func() { c.endAction(a, ActionCompleted, Continue) })
 		}

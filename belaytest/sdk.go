@@ -1,6 +1,7 @@
 package belaytest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,11 +65,11 @@ func (p *Process) answer(ctx context.Context, in shape) (shape, error) {
 	if !ok {
 		return nil, fmt.Errorf("belaytest: this call is not simulated: %w", errors.ErrUnsupported)
 	}
-	r.call.Action = svc.prefix + ":" + middleware.GetOperationName(ctx)
+	r.call.Action = svc.prefix + ":" + cmp.Or(r.permission, middleware.GetOperationName(ctx))
 
 	var out shape
 	err := p.Serve(ctx, r.call, func(stale time.Duration) (err error) {
-		out, err = r.serve(ctx, stale)
+		out, err = r.serve(ctx, p, stale)
 		return err
 	})
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
@@ -35,19 +36,23 @@ func serviceOf(id string) (service, bool) {
 		return autoScalingService(), true
 	case ec2.ServiceID:
 		return ec2Service(), true
+	case sqs.ServiceID:
+		return sqsService(), true
 	}
 	return service{}, false
 }
 
 // route is one input bound to its handler.
 type route struct {
-	call  Call
-	serve func(ctx context.Context, stale time.Duration) (shape, error)
+	call Call
+	// permission is the IAM action, without its prefix, if that is not the operation's name.
+	permission string
+	serve      func(ctx context.Context, caller *Process, stale time.Duration) (shape, error)
 }
 
 // read routes to a handler that answers as of a time, with the cloud locked.
 func read[In, Out any](c *Cloud, resource string, in *In, handle func(*In, time.Time) (*Out, error)) route {
-	return route{Call{Resource: resource}, func(_ context.Context, stale time.Duration) (shape, error) {
+	return route{call: Call{Resource: resource}, serve: func(_ context.Context, _ *Process, stale time.Duration) (shape, error) {
 		c.lock()
 		defer c.unlock()
 		return handle(in, time.Now().Add(-max(stale, c.options.ReadLag)))
@@ -57,7 +62,7 @@ func read[In, Out any](c *Cloud, resource string, in *In, handle func(*In, time.
 // write routes to a handler that changes the world, with the cloud locked.
 func write[In, Out any](c *Cloud, resource string, in *In, handle func(*In) (*Out, error)) route {
 	sent := *in // a call may be applied after its caller has moved on
-	return route{Call{Resource: resource, Writes: true}, func(context.Context, time.Duration) (shape, error) {
+	return route{call: Call{Resource: resource, Writes: true}, serve: func(context.Context, *Process, time.Duration) (shape, error) {
 		c.lock()
 		defer c.unlock()
 		return handle(&sent)

@@ -1,0 +1,106 @@
+package termination
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+)
+
+const (
+	pollInterval = 5 * time.Second // as AWS advises for the metadata service
+	// forgetAfter is how long a message must go unlisted to count as new again.
+	forgetAfter = 10 * time.Minute
+)
+
+// NewPoller returns a source for notices that are a standing state and not a
+// stream. It calls list at each interval, which is 5 s unless positive, and
+// delivers each message until it is deleted or no longer listed. The messages need
+// distinct IDs. Those that list returns beside an error are delivered too.
+func NewPoller(interval time.Duration, list func(context.Context) ([]Message, error)) Source {
+	if interval <= 0 {
+		interval = pollInterval
+	}
+	return &poller{interval: interval, list: list, known: map[string]*listing{}}
+}
+
+type poller struct {
+	interval time.Duration
+	list     func(context.Context) ([]Message, error)
+
+	mu    sync.Mutex
+	next  time.Time // of the next call to list
+	known map[string]*listing
+}
+
+// listing is what a queue would remember of a message.
+type listing struct {
+	first, last time.Time // when it was listed
+	hiddenUntil time.Time
+	deleted     bool
+}
+
+func (p *poller) Receive(ctx context.Context, hide time.Duration) ([]Message, error) {
+	if p.list == nil {
+		return nil, errclass.Invalid("list function", "it is nil")
+	}
+	if !poll.Sleep(ctx, p.turn()) {
+		return nil, errclass.Stopped(ctx, nil)
+	}
+	listed, err := p.list(ctx)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	var due []Message
+	for _, m := range listed {
+		l := p.known[m.ID]
+		if l == nil {
+			l = &listing{first: now}
+			p.known[m.ID] = l
+		}
+		if l.last = now; l.deleted || l.hiddenUntil.After(now) {
+			continue
+		}
+		if l.hiddenUntil = now.Add(hide); m.Sent.IsZero() {
+			m.Sent = l.first
+		}
+		due = append(due, m)
+	}
+	if err == nil {
+		maps.DeleteFunc(p.known, func(_ string, l *listing) bool { return now.Sub(l.last) > forgetAfter })
+	}
+	return due, err
+}
+
+// turn books the next call to list, and says how long to wait for it.
+func (p *poller) turn() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	wait := max(time.Until(p.next), 0)
+	p.next = time.Now().Add(wait + p.interval)
+	return wait
+}
+
+func (p *poller) Hide(_ context.Context, messages []Message, d time.Duration) error {
+	p.change(messages, func(l *listing) { l.hiddenUntil = time.Now().Add(d) })
+	return nil
+}
+
+func (p *poller) Delete(_ context.Context, messages []Message) error {
+	p.change(messages, func(l *listing) { l.deleted = true })
+	return nil
+}
+
+func (p *poller) change(messages []Message, apply func(*listing)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, m := range messages {
+		if l := p.known[m.ID]; l != nil {
+			apply(l)
+		}
+	}
+}

@@ -1,0 +1,151 @@
+package termination
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+)
+
+const (
+	longPoll = 20 * time.Second // the longest that SQS allows
+
+	actionReceive awserr.Action = "sqs:ReceiveMessage"
+	actionHide    awserr.Action = "sqs:ChangeMessageVisibility"
+	actionDelete  awserr.Action = "sqs:DeleteMessage"
+)
+
+// QueueAPI is the part of the SQS client that [NewQueue] uses.
+type QueueAPI interface {
+	ReceiveMessage(context.Context, *sqs.ReceiveMessageInput, ...func(*sqs.Options)) (*sqs.ReceiveMessageOutput, error)
+	ChangeMessageVisibilityBatch(context.Context, *sqs.ChangeMessageVisibilityBatchInput, ...func(*sqs.Options)) (*sqs.ChangeMessageVisibilityBatchOutput, error)
+	DeleteMessageBatch(context.Context, *sqs.DeleteMessageBatchInput, ...func(*sqs.Options)) (*sqs.DeleteMessageBatchOutput, error)
+}
+
+// NewQueue returns a source that long-polls the SQS queue at url, and reads its
+// messages as [Parse] does.
+//
+// Its first Receive also checks that it may hide and delete messages, by asking
+// for both with a receipt handle that names none.
+func NewQueue(client QueueAPI, url string) Source {
+	return &queue{client: client, url: strings.TrimSpace(url)}
+}
+
+type queue struct {
+	client  QueueAPI
+	url     string
+	checked atomic.Bool
+}
+
+func (q *queue) Receive(ctx context.Context, hide time.Duration) ([]Message, error) {
+	// A connection that dies silently would otherwise hang for good.
+	ctx, cancel := poll.WithTimeout(ctx, 2*longPoll)
+	defer cancel()
+	if err := q.check(ctx); err != nil {
+		return nil, err
+	}
+	out, err := q.client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
+		QueueUrl:                    &q.url,
+		MaxNumberOfMessages:         maxBatch,
+		WaitTimeSeconds:             seconds(longPoll),
+		VisibilityTimeout:           seconds(hide),
+		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameSentTimestamp},
+	})
+	if err != nil || out == nil {
+		return nil, q.wrap(actionReceive, err)
+	}
+	messages := make([]Message, len(out.Messages))
+	for i, raw := range out.Messages {
+		m := Message{ID: aws.ToString(raw.MessageId), Receipt: aws.ToString(raw.ReceiptHandle), Sent: time.Now()}
+		if ms, err := strconv.ParseInt(raw.Attributes[string(types.MessageSystemAttributeNameSentTimestamp)], 10, 64); err == nil {
+			m.Sent = time.UnixMilli(ms)
+		}
+		m.Notices, m.Err = parse([]byte(aws.ToString(raw.Body)), m.Sent)
+		messages[i] = m
+	}
+	return messages, nil
+}
+
+// check finds a missing permission now, and not when an instance depends on it.
+func (q *queue) check(ctx context.Context) error {
+	switch {
+	case q.checked.Load():
+		return nil
+	case q.client == nil:
+		return errclass.Invalid("SQS client", "it is nil")
+	case q.url == "":
+		return errclass.Invalid("queue URL", "it is empty")
+	}
+	none := []Message{{Receipt: "belay-permission-check"}}
+	for _, err := range []error{q.Hide(ctx, none, 0), q.Delete(ctx, none)} {
+		if errors.Is(err, belay.ErrDenied) {
+			return err
+		}
+	}
+	q.checked.Store(true)
+	return nil
+}
+
+func (q *queue) Hide(ctx context.Context, messages []Message, d time.Duration) error {
+	in := &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &q.url}
+	for i, m := range messages {
+		in.Entries = append(in.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
+			Id: aws.String(strconv.Itoa(i)), ReceiptHandle: &m.Receipt, VisibilityTimeout: seconds(d),
+		})
+	}
+	out, err := q.client.ChangeMessageVisibilityBatch(ctx, in)
+	if err != nil || out == nil {
+		return q.wrap(actionHide, err)
+	}
+	return partial(actionHide, out.Failed)
+}
+
+func (q *queue) Delete(ctx context.Context, messages []Message) error {
+	in := &sqs.DeleteMessageBatchInput{QueueUrl: &q.url}
+	for i, m := range messages {
+		in.Entries = append(in.Entries, types.DeleteMessageBatchRequestEntry{Id: aws.String(strconv.Itoa(i)), ReceiptHandle: &m.Receipt})
+	}
+	out, err := q.client.DeleteMessageBatch(ctx, in)
+	if err != nil || out == nil {
+		return q.wrap(actionDelete, err)
+	}
+	return partial(actionDelete, out.Failed)
+}
+
+func (q *queue) wrap(action awserr.Action, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("queue %s: %w", q.url, awserr.Wrap(action, err))
+}
+
+// partial is the error of a batch that succeeded as a call. It is worth repeating
+// only if SQS was at fault: a stale receipt handle stays stale.
+func partial(action awserr.Action, failed []types.BatchResultErrorEntry) error {
+	if len(failed) == 0 {
+		return nil
+	}
+	worst := failed[0]
+	for _, entry := range failed {
+		if !entry.SenderFault {
+			worst = entry
+		}
+	}
+	text := fmt.Sprintf("%s failed for %d of a batch: %s %s", action, len(failed), aws.ToString(worst.Code), aws.ToString(worst.Message))
+	return errclass.New(strings.TrimSpace(text), !worst.SenderFault)
+}
+
+func seconds(d time.Duration) int32 { return int32(math.Ceil(d.Seconds())) }

@@ -1,0 +1,120 @@
+package cluster
+
+import (
+	"cmp"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay/belay/belaytest"
+)
+
+// Options sets how the cluster behaves. The zero value is a quick but plausible one.
+type Options struct {
+	// JoinTime is how long a launched instance runs before its Node appears, Ready.
+	// Zero means 20 s.
+	JoinTime time.Duration
+	// Join decides whether an instance joins, and may change the Node that it is
+	// about to register. Nil lets every instance join. It must not use the
+	// cluster or the cloud.
+	Join func(belaytest.Instance, *corev1.Node) bool
+	// ReadyTime is how long a pod takes from being scheduled to Ready. Zero means 5 s.
+	ReadyTime time.Duration
+	// StopTime is how long a pod takes to stop, if its grace period allows. Zero means 2 s.
+	StopTime time.Duration
+	// DetachTime is how long a volume stays attached after its pod has gone. Zero means 10 s.
+	DetachTime time.Duration
+}
+
+// Cluster is one simulated Kubernetes cluster. It is safe for concurrent use, and
+// keeps no goroutine.
+type Cluster struct {
+	cloud   *belaytest.Cloud
+	options Options
+
+	// The cloud calls in with its own lock held, so nothing calls the cloud under mu.
+	mu sync.Mutex // taken through lock and unlock
+	store
+	agenda    agenda
+	scheduler scheduler
+	machines  map[string]*machine // by instance id
+	dead      map[string]bool     // the nodes whose kubelet has stopped
+	workloads map[types.UID]*workload
+	daemons   []*workload // those that run on every node
+	guards    guards
+}
+
+// New returns a cluster that the cloud's instances join. Those that are running
+// already have Ready Nodes at once.
+func New(cloud *belaytest.Cloud, opts ...func(*Options)) *Cluster {
+	c := &Cluster{
+		cloud:     cloud,
+		store:     newStore(),
+		machines:  map[string]*machine{},
+		dead:      map[string]bool{},
+		workloads: map[types.UID]*workload{},
+		guards:    newGuards(),
+	}
+	o := &c.options
+	for _, apply := range opts {
+		apply(o)
+	}
+	o.JoinTime = cmp.Or(o.JoinTime, 20*time.Second)
+	o.ReadyTime = cmp.Or(o.ReadyTime, 5*time.Second)
+	o.StopTime = cmp.Or(o.StopTime, 2*time.Second)
+	o.DetachTime = cmp.Or(o.DetachTime, 10*time.Second)
+
+	c.setUp(func() {
+		for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
+			c.ensureNamespace(name)
+		}
+	})
+	cloud.OnInstance(c.instanceChanged)
+	return c
+}
+
+// setUp runs add with the cluster locked. Even a stale read sees what it adds.
+func (c *Cluster) setUp(add func()) {
+	c.lock()
+	defer c.unlock()
+	c.settingUp = true
+	defer func() { c.settingUp = false }()
+	add()
+	c.settle()
+}
+
+// settle runs the controllers on each change, and on theirs, until none is left.
+func (c *Cluster) settle() {
+	for len(c.unsettled) > 0 || c.syncBudgets() {
+		changes := c.unsettled
+		c.unsettled = nil
+		for _, ch := range changes {
+			c.react(ch)
+		}
+	}
+}
+
+func (c *Cluster) react(ch change) {
+	switch ch.table {
+	case c.nodes:
+		old, node := versions[*corev1.Node](ch)
+		c.nodeChanged(old, node)
+	case c.pods:
+		old, pod := versions[*corev1.Pod](ch)
+		c.countPod(old, pod)
+		c.runPod(old, pod)
+		c.moveVolumes(old, pod)
+		c.placePod(old, pod)
+		c.replacePod(old, pod)
+		if pod == nil {
+			c.finishNamespace(old.Namespace)
+		}
+	case c.budgets:
+		c.budgetChanged(ch)
+	case c.namespaces:
+		c.namespaceChanged(versions[*corev1.Namespace](ch))
+	}
+}

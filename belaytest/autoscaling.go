@@ -34,9 +34,9 @@ func (c *Cloud) routeAutoScaling(in shape) (route, bool) {
 	case *autoscaling.DescribeLifecycleHooksInput:
 		return read(c, aws.ToString(in.AutoScalingGroupName), in, c.describeHooks), true
 	case *autoscaling.RecordLifecycleActionHeartbeatInput:
-		return write(c, aws.ToString(in.InstanceId), in, c.recordHeartbeat), true
+		return write(c, c.heldInstance(in.InstanceId, in.LifecycleActionToken), in, c.recordHeartbeat), true
 	case *autoscaling.CompleteLifecycleActionInput:
-		return write(c, aws.ToString(in.InstanceId), in, c.completeAction), true
+		return write(c, c.heldInstance(in.InstanceId, in.LifecycleActionToken), in, c.completeAction), true
 	}
 	return c.routeGroupChange(in)
 }

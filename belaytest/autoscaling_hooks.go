@@ -53,10 +53,20 @@ func (c *Cloud) completeAction(in *autoscaling.CompleteLifecycleActionInput) (*a
 	return &autoscaling.CompleteLifecycleActionOutput{}, nil
 }
 
+// heldInstance returns the instance that a call is about, even if it gives only a token.
+func (c *Cloud) heldInstance(instanceID, token *string) string {
+	if instanceID != nil {
+		return *instanceID
+	}
+	c.lock()
+	defer c.unlock()
+	return c.actions.instanceOf[aws.ToString(token)]
+}
+
 // namedAction finds the waiting action that a call names. Which id AWS goes by
 // when both are sent is unconfirmed, so here both must match.
 func (c *Cloud) namedAction(group, hook, instanceID, token *string) (*action, error) {
-	candidates, named := c.actions.all, "token "+aws.ToString(token)
+	candidates, named := c.actions.byInstance[c.actions.instanceOf[aws.ToString(token)]], "token "+aws.ToString(token)
 	switch {
 	case instanceID != nil:
 		candidates, named = c.actions.byInstance[*instanceID], "instance ID "+*instanceID

@@ -37,8 +37,8 @@ func New(opts ...func(*Options)) *Cloud {
 		nodegroups: newNodegroups(),
 		groups:     map[string]*group{},
 		instances:  instances{byID: map[string]*instance{}},
-		actions:    actions{byInstance: map[string][]*action{}},
 		notices:    newNotices(),
+		actions:    actions{byInstance: map[string][]*action{}, instanceOf: map[string]string{}},
 	}
 	c.Configure(opts...)
 	c.random = rand.New(rand.NewPCG(c.options.Seed, 1))

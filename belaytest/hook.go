@@ -89,6 +89,7 @@ type action struct {
 type actions struct {
 	all        []*action
 	byInstance map[string][]*action
+	instanceOf map[string]string // by token
 }
 
 // LifecycleActions returns every action that there has been, oldest first.
@@ -131,6 +132,7 @@ func (c *Cloud) runHooks(g *group, i *instance, transition Transition, release f
 		}}
 		c.actions.all = append(c.actions.all, a)
 		c.actions.byInstance[a.InstanceID] = append(c.actions.byInstance[a.InstanceID], a)
+		c.actions.instanceOf[a.Token] = a.InstanceID
 		c.watchTimeout(a)
 		c.publishAction(a.LifecycleAction)
 		if h.answeredAfter > 0 {

@@ -1,0 +1,104 @@
+package heartbeat
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/undo"
+)
+
+// Hold keeps an action alive while work runs, and completes it with [Continue]
+// if work returns nil. When Hold returns or panics, the beats have stopped.
+//
+// It beats once before work starts, so for an action that is already over it
+// fails with [ErrLost] and runs nothing. Work runs on the caller's goroutine,
+// under the context that [Handle.Context] describes.
+//
+// If work fails, the error wraps work's, and the action ends as OnFailure says.
+// An action that is left waiting is named among the [belay.Leftovers]. If work
+// succeeds but completing fails, the error matches [ErrNotCompleted].
+func (k *Keeper) Hold(ctx context.Context, action Action, work func(context.Context) error, opts ...func(*HoldOptions)) (err error) {
+	o := check.Options(opts)
+	invalid := cmp.Or(action.clean(), o.clean())
+	ctx, op := k.observer.Begin(ctx, "hold lifecycle action", action.resource(), o.OnEvent)
+	defer op.End(ctx, &err)
+	switch {
+	case invalid != nil:
+		return invalid
+	case work == nil:
+		return errclass.Invalid("work", "must not be nil")
+	}
+
+	h, err := k.start(ctx, op, action, o)
+	if err != nil {
+		return err
+	}
+	defer h.Stop()
+	if err := work(h.ctx); err != nil {
+		return h.failed(ctx, err)
+	}
+	// Work that is done deserves its completion, even if ctx has just ended.
+	if err := h.finish(context.WithoutCancel(ctx), Continue); err != nil {
+		return h.notCompleted(err)
+	}
+	return nil
+}
+
+// failed ends a hold whose work returned an error.
+func (h *Handle) failed(ctx context.Context, cause error) error {
+	if over := context.Cause(h.ctx); over != nil {
+		cause = interrupted(h.ctx, over, cause)
+		if isLost(over) {
+			return cause
+		}
+	}
+	h.Stop()
+	if h.options.OnFailure == Leave {
+		return h.leftWaiting(cause, belay.LeftKept, errors.New("the action waits until its hook times out"))
+	}
+	var stack undo.Stack
+	complete := h.completion(h.options.OnFailure)
+	stack.Push(undo.Step{
+		Resource: h.action.resource(),
+		Remedy:   h.action.completeCommand(h.options.OnFailure),
+		Do: undo.Once(func(ctx context.Context) error {
+			if err := complete(ctx); !isLost(err) {
+				return err
+			}
+			return undo.ErrNothing
+		}),
+	})
+	return stack.Fail(ctx, h.op, h.options.CompleteTimeout, cause)
+}
+
+// interrupted puts why the hold ended ahead of the work's error, which is often
+// just "context canceled".
+func interrupted(ctx context.Context, over, work error) error {
+	err := errclass.Stopped(ctx, nil)
+	if isLost(over) || errors.Is(over, belay.ErrDenied) {
+		err = over
+	}
+	if errors.Is(work, ctx.Err()) && errors.Unwrap(work) == nil {
+		return errclass.New(err.Error(), belay.Retryable(err), err, work)
+	}
+	return errclass.New(err.Error()+"; work: "+work.Error(), belay.Retryable(err), err, work)
+}
+
+func (h *Handle) notCompleted(err error) error {
+	cause := fmt.Errorf("%w: %w", ErrNotCompleted, err)
+	if isLost(err) {
+		return cause
+	}
+	return h.leftWaiting(cause, belay.LeftFailed, errors.New("the action may wait until its hook times out"))
+}
+
+func (h *Handle) leftWaiting(cause error, state belay.LeftState, reason error) error {
+	return &belay.Error{Op: h.op.String(), Cause: cause, Left: []belay.Leftover{
+		{Resource: h.action.resource(), State: state, Reason: reason, Remedy: h.action.completeCommand(Continue)},
+	}}
+}

@@ -1,0 +1,66 @@
+package heartbeat
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/observe"
+)
+
+// API is the part of *autoscaling.Client that a [Keeper] uses.
+type API interface {
+	DescribeLifecycleHooks(context.Context, *autoscaling.DescribeLifecycleHooksInput, ...func(*autoscaling.Options)) (*autoscaling.DescribeLifecycleHooksOutput, error)
+	RecordLifecycleActionHeartbeat(context.Context, *autoscaling.RecordLifecycleActionHeartbeatInput, ...func(*autoscaling.Options)) (*autoscaling.RecordLifecycleActionHeartbeatOutput, error)
+	CompleteLifecycleAction(context.Context, *autoscaling.CompleteLifecycleActionInput, ...func(*autoscaling.Options)) (*autoscaling.CompleteLifecycleActionOutput, error)
+}
+
+// Holder is [Keeper.Hold], for callers to embed or fake.
+type Holder interface {
+	Hold(ctx context.Context, action Action, work func(context.Context) error, opts ...func(*HoldOptions)) error
+}
+
+var _ Holder = (*Keeper)(nil)
+
+// The ways in which a hold goes wrong, for [errors.Is].
+var (
+	// ErrLost means that the action is over: AWS says that it is not active, or no
+	// beat got through for a whole timeout. That is final. AWS gives the same
+	// answer for a misspelt hook.
+	ErrLost = errors.New("lifecycle action lost")
+	// ErrExpired means that the action reached its global timeout. Such an error
+	// matches [ErrLost] too.
+	ErrExpired = errors.New("lifecycle action expired")
+	// ErrNotCompleted means that the work succeeded, but completing the action did not.
+	ErrNotCompleted = errors.New("work done, but the action was not completed")
+)
+
+// The steps that a hold reports, beside those of every operation.
+const (
+	StepBeat     belay.Step = "beat"     // AWS accepted a heartbeat
+	StepComplete belay.Step = "complete" // AWS accepted the result
+)
+
+// Options configures a [Keeper].
+type Options struct {
+	// Logger receives every event. Nil logs nothing.
+	Logger *slog.Logger
+}
+
+// Keeper holds lifecycle actions. It is safe for concurrent use. Share one, so
+// that holds under the same hook look its timeouts up once.
+type Keeper struct {
+	client   API
+	observer observe.Observer
+	hooks    hookCache
+}
+
+// New returns a Keeper. It makes no call and starts no goroutine.
+func New(client API, opts ...func(*Options)) *Keeper {
+	o := check.Options(opts)
+	return &Keeper{client: client, observer: observe.Observer{Logger: o.Logger}}
+}

@@ -1,0 +1,11 @@
+// Package asg watches Auto Scaling groups, and changes their capacity.
+//
+// A [Cache] answers "do my groups hold this instance?" from memory, without a
+// lock or an API call. It is only as fresh as its last refresh, and it knows
+// membership, not life: an instance that has left its group may still be running,
+// and only EC2 can say that one is dead. It never guesses from a failed read. It
+// keeps the last good [Snapshot], and [Cache.Err] says what went wrong.
+//
+// The cache needs autoscaling:DescribeAutoScalingGroups and
+// autoscaling:DescribeAutoScalingInstances.
+package asg

@@ -1,0 +1,177 @@
+package asg
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/poll"
+)
+
+// Refresh loads the groups now, after any refresh that is already running. It is
+// all or nothing: if any page fails, the cache stays as it was.
+func (c *Cache) Refresh(ctx context.Context) (err error) {
+	ctx, op := c.observer.Begin(ctx, "refresh groups", belay.Resource{Kind: belay.KindGroup}, c.options.OnEvent)
+	defer op.End(ctx, &err)
+	select {
+	case c.refreshing <- struct{}{}:
+		defer func() { <-c.refreshing }()
+	case <-ctx.Done():
+		return errclass.Stopped(ctx, nil)
+	}
+
+	if err := c.load(ctx, op); err != nil {
+		c.failure.Store(&err)
+		if ctx.Err() == nil {
+			op.Warn(ctx, "refresh failed", err)
+		}
+		return err
+	}
+	c.failure.Store(nil)
+	op.Step(ctx, StepRefresh, fmt.Sprintf("loaded %d groups", len(c.Snapshot().groups)))
+	return nil
+}
+
+func (c *Cache) load(ctx context.Context, op *observe.Op) error {
+	ctx, cancel := poll.WithTimeout(ctx, c.options.Timeout)
+	defer cancel()
+	began := time.Now()
+	groups, err := c.listGroups(ctx, op)
+	if err != nil {
+		return err
+	}
+
+	// A listing can be stale, and a group can lose its tag. So an instance that
+	// vanishes without having been seen leaving is asked about by id.
+	vanished := c.Snapshot().missingFrom(groups)
+	members, err := c.describeMembers(ctx, op, slices.Collect(maps.Keys(vanished)))
+	switch {
+	case belay.Retryable(err):
+		return err
+	case err != nil:
+		op.Warn(ctx, "can't confirm that instances have left, so the listing decides", err)
+	}
+	var departed []string
+	for id, was := range vanished {
+		now, member := members[id]
+		g, watched := findGroup(groups, was.Group)
+		switch {
+		case member && now.Group == was.Group && watched:
+			groups[g].Instances = append(groups[g].Instances, now)
+		case now.Group != was.Group && (watched || err == nil):
+			departed = append(departed, id)
+		}
+	}
+	c.store.replace(began, groups, departed)
+	return nil
+}
+
+// missingFrom returns the snapshot's present instances that groups don't list.
+func (s *Snapshot) missingFrom(groups []Group) map[string]Instance {
+	listed := make([][]bool, len(s.groups))
+	for g := range s.groups {
+		listed[g] = make([]bool, len(s.groups[g].Instances))
+	}
+	for _, g := range groups {
+		for _, i := range g.Instances {
+			if p, ok := s.index[i.ID]; ok && !p.departed {
+				listed[p.group][p.member] = true
+			}
+		}
+	}
+	missing := map[string]Instance{}
+	for id, p := range s.index {
+		if !p.departed && !p.leaving && !listed[p.group][p.member] {
+			missing[id] = s.groups[p.group].Instances[p.member]
+		}
+	}
+	return missing
+}
+
+// listGroups returns the selected groups, sorted by name.
+func (c *Cache) listGroups(ctx context.Context, op *observe.Op) ([]Group, error) {
+	byName := map[string]Group{}
+	for _, in := range c.selector.queries() {
+		err := pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
+			in := in
+			in.NextToken = token
+			out, err := c.client.DescribeAutoScalingGroups(ctx, &in)
+			if err != nil || out == nil {
+				return nil, awserr.Wrap("autoscaling:DescribeAutoScalingGroups", err)
+			}
+			for _, described := range out.AutoScalingGroups {
+				if g := newGroup(described); c.selector.selects(g) {
+					byName[g.Name] = g
+				}
+			}
+			return out.NextToken, nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return slices.SortedFunc(maps.Values(byName), func(a, b Group) int { return strings.Compare(a.Name, b.Name) }), nil
+}
+
+// membersPerCall is the most ids in one describe of instances.
+const membersPerCall = 50
+
+// describeMembers returns those of the instances that some group holds, outside
+// its warm pool. It asks nothing for no ids, which AWS would take for all.
+func (c *Cache) describeMembers(ctx context.Context, op *observe.Op, ids []string) (map[string]Instance, error) {
+	members := map[string]Instance{}
+	for batch := range slices.Chunk(ids, membersPerCall) {
+		err := pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
+			out, err := c.client.DescribeAutoScalingInstances(ctx, &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: batch, NextToken: token})
+			if err != nil || out == nil {
+				return nil, awserr.Wrap("autoscaling:DescribeAutoScalingInstances", err)
+			}
+			for _, d := range out.AutoScalingInstances {
+				if i := newMember(d); i.Group != "" && !strings.HasPrefix(string(i.State), "Warmed") {
+					members[i.ID] = i
+				}
+			}
+			return out.NextToken, nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return members, nil
+}
+
+func newMember(d types.AutoScalingInstanceDetails) Instance {
+	return newInstance(aws.ToString(d.AutoScalingGroupName), types.Instance{
+		InstanceId: d.InstanceId, AvailabilityZone: d.AvailabilityZone, InstanceType: d.InstanceType,
+		LifecycleState: types.LifecycleState(aws.ToString(d.LifecycleState)), HealthStatus: d.HealthStatus,
+		ProtectedFromScaleIn: d.ProtectedFromScaleIn, LaunchTemplate: d.LaunchTemplate, WeightedCapacity: d.WeightedCapacity,
+	})
+}
+
+// pages fetches page after page, retrying each, until one comes without a token.
+// An empty page is not the end.
+func pages(ctx context.Context, op *observe.Op, fetch func(ctx context.Context, token *string) (next *string, err error)) error {
+	var token *string
+	for {
+		var next *string
+		err := poll.Retry(ctx, op, func(ctx context.Context) (err error) {
+			next, err = fetch(ctx, token)
+			return err
+		})
+		if err != nil || aws.ToString(next) == "" {
+			return err
+		}
+		token = next
+	}
+}

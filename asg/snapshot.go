@@ -1,0 +1,117 @@
+package asg
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// Snapshot is the watched groups at one moment. It never changes, and what its
+// methods return is the caller's own.
+type Snapshot struct {
+	taken  time.Time
+	groups []Group          // sorted by name
+	index  map[string]place // by instance id
+}
+
+// place is where an instance is in a snapshot's groups. It is small because
+// there is one for each instance, and says enough to answer a look-up alone.
+type place struct {
+	group, member     int32
+	leaving, departed bool
+}
+
+func newSnapshot(taken time.Time, groups []Group) *Snapshot {
+	count := 0
+	for _, g := range groups {
+		count += len(g.Instances)
+	}
+	s := &Snapshot{taken: taken, groups: groups, index: make(map[string]place, count)}
+	for g, group := range groups {
+		for m, i := range group.Instances {
+			// One that is moving between groups may be in both. Where it counts wins.
+			if other, twice := s.index[i.ID]; !twice || other.leaving {
+				s.index[i.ID] = place{group: int32(g), member: int32(m), leaving: i.Leaving()}
+			}
+		}
+	}
+	return s
+}
+
+// Age returns how long ago the refresh behind the snapshot began.
+func (s *Snapshot) Age() time.Duration { return time.Since(s.taken) }
+
+// Groups returns every group, sorted by name.
+func (s *Snapshot) Groups() []Group {
+	groups := make([]Group, len(s.groups))
+	for i, g := range s.groups {
+		groups[i] = g.clone()
+	}
+	return groups
+}
+
+// Group returns the watched group with this name.
+func (s *Snapshot) Group(name string) (Group, bool) {
+	i, ok := findGroup(s.groups, strings.TrimSpace(name))
+	if !ok {
+		return Group{}, false
+	}
+	return s.groups[i].clone(), true
+}
+
+// Instance returns the present or leaving instance with this instance id or provider ID.
+func (s *Snapshot) Instance(id string) (Instance, bool) {
+	p, ok := s.find(id)
+	if !ok || p.departed {
+		return Instance{}, false
+	}
+	return s.groups[p.group].Instances[p.member], true
+}
+
+// HasInstance is [Cache.HasInstance] for this moment.
+func (s *Snapshot) HasInstance(id string) bool {
+	p, ok := s.find(id)
+	return ok && !p.leaving && !p.departed
+}
+
+// Lookup is [Cache.Lookup] for this moment.
+func (s *Snapshot) Lookup(id string) Presence {
+	switch p, ok := s.find(id); {
+	case p.departed:
+		return Departed
+	case p.leaving:
+		return Leaving
+	case ok:
+		return Present
+	}
+	if _, ec2 := ParseProviderID(id); ec2 || strings.TrimSpace(id) == "" {
+		return Unknown
+	}
+	return NotEC2
+}
+
+// find looks an id up without parsing it: only a real id can be in the index.
+func (s *Snapshot) find(id string) (place, bool) {
+	id = idPart(id)
+	p, ok := s.index[id]
+	if ok || len(id) > longestID || lowerCase(id) {
+		return p, ok
+	}
+	p, ok = s.index[strings.ToLower(id)]
+	return p, ok
+}
+
+// lowerCase reports whether s could be an id in lower case. Digits, '-' and small
+// letters all have the bit that capitals lack, so this needs no branch a byte.
+func lowerCase(s string) bool {
+	const caseBit = 'a' - 'A'
+	bits := byte(caseBit)
+	for i := range len(s) {
+		bits &= s[i]
+	}
+	return bits != 0
+}
+
+func findGroup(sorted []Group, name string) (int, bool) {
+	return slices.BinarySearchFunc(sorted, name, func(g Group, name string) int { return strings.Compare(g.Name, name) })
+}

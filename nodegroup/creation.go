@@ -1,0 +1,171 @@
+package nodegroup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/poll"
+)
+
+// creation is what one call knows of one create. The blocking call keeps it from
+// start to end, and each step builds its own from the group's tags.
+type creation struct {
+	target
+	manager *Manager
+	op      *observe.Op
+	options CreateOptions
+	input   eks.CreateNodegroupInput
+	mark    mark.Mark
+	patient bool // a create that is on its way is heard out, even if the context ends
+
+	unmarked bool // the role may not tag
+	inDoubt  bool // a create went out, and may have been applied
+	owned    bool // the group is provably this call's, or its key's
+	served   bool // it is known to have been ACTIVE
+	group    *types.Nodegroup
+	absence  absence
+}
+
+// creationOf returns a creation that has names but no input, and why it is invalid.
+func (m *Manager) creationOf(cluster, name string, o CreateOptions) (*creation, error) {
+	t, err := newTarget(cluster, name)
+	err = cmp.Or(m.invalid, err, o.clean())
+	c := &creation{target: t, manager: m, options: o, mark: mark.New(opCreate, o.Timeout+callTimeout+o.UndoTimeout)}
+	if o.KeepOnFailure {
+		c.mark = c.mark.With(fieldKeep, "true")
+	}
+	return c, err
+}
+
+// newCreation returns a creation that can be started, and why it is invalid.
+func (m *Manager) newCreation(in *eks.CreateNodegroupInput, o CreateOptions) (*creation, error) {
+	if in == nil {
+		return &creation{options: o}, errclass.Invalid("input", "must not be nil")
+	}
+	c, err := m.creationOf(aws.ToString(in.ClusterName), aws.ToString(in.NodegroupName), o)
+	c.input = *in
+	c.input.ClusterName, c.input.NodegroupName = &c.cluster, &c.name
+	if in.ClientRequestToken != nil {
+		err = cmp.Or(err, errclass.Invalid("ClientRequestToken", "belay sets its own; use CreateOptions.Key to make a retry safe"))
+	}
+	return c, cmp.Or(err, checkTags(in.Tags, c.keyed()))
+}
+
+func (c *creation) keyed() bool { return c.options.Key != "" }
+
+func (c *creation) active() bool {
+	return c.owned && c.group != nil && c.group.Status == types.NodegroupStatusActive
+}
+
+// own records that n is ours.
+func (c *creation) own(n *types.Nodegroup) {
+	c.owned, c.inDoubt = true, false
+	if n != nil {
+		c.see(n)
+	}
+}
+
+func (c *creation) see(n *types.Nodegroup) {
+	c.arn = cmp.Or(c.arn, aws.ToString(n.NodegroupArn))
+	c.group, c.served = n, c.served || hasServed(n)
+}
+
+// bearsOurMark reports whether n carries this call's attempt.
+func (c *creation) bearsOurMark(n *types.Nodegroup) bool {
+	m, _ := createMark(n)
+	return m.Attempt == c.mark.Attempt
+}
+
+// check takes one look at a group that is ours.
+func (c *creation) check(ctx context.Context) (belay.Progress, error) {
+	if c.active() {
+		return belay.Progress{Done: true}, nil
+	}
+	n, err := c.manager.describe(ctx, c.target)
+	switch {
+	case err != nil:
+		return belay.Progress{}, err
+	case n != nil && c.predates(n):
+		n = nil
+	case n != nil && c.replacedBy(n):
+		return belay.Progress{}, errclass.Final(errors.New("another node group has replaced it"), belay.ErrConflict)
+	}
+	if c.absence.note(n) {
+		return belay.Progress{}, errclass.Final(errors.New("the node group has disappeared"), belay.ErrNotFound)
+	}
+	if n == nil {
+		c.op.Step(ctx, belay.StepWait, "not visible yet")
+		return c.manager.later(), nil
+	}
+	c.see(n)
+	return c.judge(ctx)
+}
+
+// predates reports whether n is an earlier group of the same name, shown by a read that lags.
+func (c *creation) predates(n *types.Nodegroup) bool {
+	return c.replacedBy(n) && c.group != nil && aws.ToTime(n.CreatedAt).Before(aws.ToTime(c.group.CreatedAt))
+}
+
+// judge says what the status last seen means for the create.
+func (c *creation) judge(ctx context.Context) (belay.Progress, error) {
+	switch c.group.Status {
+	case types.NodegroupStatusActive:
+		return belay.Progress{Done: true}, nil
+	case types.NodegroupStatusCreateFailed, types.NodegroupStatusDeleting, types.NodegroupStatusDeleteFailed:
+		return belay.Progress{}, statusOf(c.group)
+	default:
+		c.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting for ACTIVE", statusOf(c.group)))
+		return c.manager.later(), nil
+	}
+}
+
+// attempts is how hard a call is tried: [poll.Retry] when blocking, [once] in a step.
+type attempts func(context.Context, *observe.Op, func(context.Context) error) error
+
+func once(ctx context.Context, _ *observe.Op, call func(context.Context) error) error {
+	return call(ctx)
+}
+
+// tagTimeout bounds a change of mark, which never fails an operation.
+const tagTimeout = 10 * time.Second
+
+// finish takes the mark off a group that is ACTIVE.
+func (c *creation) finish(ctx context.Context, try attempts) {
+	if _, marked := c.group.Tags[opCreate.Tag()]; !marked {
+		return
+	}
+	ctx, cancel := poll.WithTimeout(ctx, tagTimeout)
+	defer cancel()
+	if err := try(ctx, c.op, func(ctx context.Context) error { return c.manager.clearMark(ctx, c.target) }); err != nil {
+		c.op.Warn(ctx, "the group is ACTIVE, but its "+opCreate.Tag()+" tag could not be removed", err)
+		return
+	}
+	cleared := *c.group
+	cleared.Tags = maps.Clone(cleared.Tags)
+	delete(cleared.Tags, opCreate.Tag())
+	c.group = &cleared
+}
+
+// hold marks a group as kept on purpose, unless another call has taken it over.
+func (c *creation) hold(ctx context.Context, try attempts) {
+	if !c.owned || !c.bearsOurMark(c.group) {
+		return
+	}
+	ctx, cancel := poll.WithTimeout(ctx, tagTimeout)
+	defer cancel()
+	if err := try(ctx, c.op, func(ctx context.Context) error { return c.manager.writeMark(ctx, c.target, c.mark.Hold()) }); err != nil {
+		c.op.Warn(ctx, "the group is kept, but its mark could not be made to say so", err)
+	}
+}

@@ -1,0 +1,105 @@
+package nodegroup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+)
+
+// DeleteNodegroup deletes a node group, whoever made it, and returns once it is
+// gone. A group that doesn't exist is a success, but a cluster that doesn't is
+// [belay.ErrNotFound]. A group that is busy is tried again until Timeout.
+//
+// A delete can't be stopped. If the wait fails or ends in DELETE_FAILED, the
+// group is named among the error's [belay.Leftovers].
+func (m *Manager) DeleteNodegroup(ctx context.Context, in *eks.DeleteNodegroupInput, opts ...func(*DeleteOptions)) (err error) {
+	o := check.Options(opts)
+	d, invalid := m.newDeletion(in, &o)
+	ctx, d.op = m.observer.Begin(ctx, "delete node group", d.resource(), o.OnEvent)
+	defer d.op.End(ctx, &err)
+	if invalid != nil {
+		return invalid
+	}
+
+	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
+	defer cancel()
+	return d.failed(poll.Until(ctx, d.op, func(ctx context.Context) (belay.Progress, error) {
+		if d.accepted {
+			return d.confirm(ctx)
+		}
+		return d.start(ctx)
+	}))
+}
+
+// StartDelete asks EKS to delete a node group, and is done if there is none. Follow
+// it with [Manager.CheckDelete]. It may be repeated, but it goes by name alone, so
+// stop once it is done.
+func (m *Manager) StartDelete(ctx context.Context, in *eks.DeleteNodegroupInput, opts ...func(*DeleteOptions)) (_ belay.Progress, err error) {
+	o := check.Options(opts)
+	d, invalid := m.newDeletion(in, &o)
+	ctx, d.op = m.observer.Begin(ctx, "start deleting node group", d.resource(), o.OnEvent)
+	defer d.op.End(ctx, &err)
+	if invalid != nil {
+		return belay.Progress{}, invalid
+	}
+	progress, err := d.start(ctx)
+	return progress, d.failed(err)
+}
+
+// CheckDelete is done when the node group is gone. It changes nothing, and fails
+// with a [*StatusError] on DELETE_FAILED.
+func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ...func(*DeleteOptions)) (_ belay.Progress, err error) {
+	o := check.Options(opts)
+	d, invalid := m.deletionOf(cluster, name, &o)
+	ctx, d.op = m.observer.Begin(ctx, "check deletion of node group", d.resource(), o.OnEvent)
+	defer d.op.End(ctx, &err)
+	if invalid != nil {
+		return belay.Progress{}, invalid
+	}
+
+	switch n, err := m.describe(ctx, *d.target); {
+	case err != nil || n == nil:
+		return belay.Progress{Done: err == nil}, err
+	case n.Status == types.NodegroupStatusDeleteFailed:
+		d.accepted, d.arn = true, aws.ToString(n.NodegroupArn)
+		return belay.Progress{}, d.failed(statusOf(n))
+	default:
+		d.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting until it is gone", statusOf(n)))
+		return m.later(), nil
+	}
+}
+
+func (m *Manager) deletionOf(cluster, name string, o *DeleteOptions) (*deletion, error) {
+	t, err := newTarget(cluster, name)
+	return &deletion{target: &t, manager: m, absence: &absence{}}, cmp.Or(m.invalid, err, o.clean())
+}
+
+func (m *Manager) newDeletion(in *eks.DeleteNodegroupInput, o *DeleteOptions) (*deletion, error) {
+	if in == nil {
+		return &deletion{target: &target{}}, errclass.Invalid("input", "must not be nil")
+	}
+	return m.deletionOf(aws.ToString(in.ClusterName), aws.ToString(in.NodegroupName), o)
+}
+
+// start makes one try at having the delete accepted. A refusal or a lost reply may
+// only mean that the group is going already, which a look can show.
+func (d *deletion) start(ctx context.Context) (belay.Progress, error) {
+	progress, err := d.request(ctx, nil)
+	if !belay.Retryable(err) || ctx.Err() != nil {
+		return progress, err
+	}
+	if n, _ := d.manager.describe(ctx, *d.target); n != nil && n.Status == types.NodegroupStatusDeleting {
+		d.absence.note(n)
+		return d.request(ctx, n)
+	}
+	return progress, err
+}

@@ -1,0 +1,110 @@
+package nodegroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+)
+
+// deletion is one delete and the wait for it. A plain delete, a rollback and a
+// recovery differ only in what they check first.
+type deletion struct {
+	*target
+	manager *Manager
+	op      *observe.Op
+	absence *absence
+
+	inDoubt  bool      // a delete went out, and may have been applied
+	accepted bool      // the group is known to be DELETING
+	since    time.Time // EKS's own time of that, if it said
+}
+
+// request sends the delete, unless n, the group as just read, shows that it is
+// going already. It is done only if there was no such group.
+func (d *deletion) request(ctx context.Context, n *types.Nodegroup) (belay.Progress, error) {
+	if n == nil || n.Status != types.NodegroupStatusDeleting {
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		out, err := d.manager.client.DeleteNodegroup(call, &eks.DeleteNodegroupInput{ClusterName: &d.cluster, NodegroupName: &d.name}, sendOnce)
+		d.inDoubt = d.inDoubt || (err != nil && !awserr.Rejected(err))
+		switch err = awserr.Wrap("eks:DeleteNodegroup", err); {
+		case noSuchGroup(err):
+			return belay.Progress{Done: true}, nil
+		case awserr.Code(err) == "ResourceInUseException":
+			return belay.Progress{}, errclass.Transient(err, belay.ErrConflict) // busy, for now
+		case err != nil:
+			return belay.Progress{}, err
+		case out != nil:
+			n = out.Nodegroup
+		}
+	}
+	d.accepted = true
+	if n != nil {
+		d.since = aws.ToTime(n.ModifiedAt)
+		if d.arn == "" {
+			d.arn = aws.ToString(n.NodegroupArn)
+		}
+	}
+	d.op.Step(ctx, StepDelete, "delete accepted")
+	return d.manager.later(), nil
+}
+
+// confirm takes one look at a group whose delete was accepted.
+func (d *deletion) confirm(ctx context.Context) (belay.Progress, error) {
+	n, err := d.manager.describe(ctx, *d.target)
+	if err != nil && !errors.Is(err, belay.ErrNotFound) { // a cluster goes only after its groups
+		return belay.Progress{}, err
+	}
+	if n != nil && d.replacedBy(n) {
+		n = nil
+	}
+	switch {
+	case d.absence.note(n):
+		return belay.Progress{Done: true}, nil
+	case n == nil:
+		d.op.Step(ctx, belay.StepWait, "not found, looking again to be sure")
+	case n.Status == types.NodegroupStatusDeleteFailed && (n.ModifiedAt == nil || !n.ModifiedAt.Before(d.since)):
+		return belay.Progress{}, statusOf(n) // and not a stale view of an earlier failure
+	default:
+		d.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting until it is gone", statusOf(n)))
+	}
+	return d.manager.later(), nil
+}
+
+// explain names the group of a deletion that ended in err.
+func (d *deletion) explain(err error) belay.Leftover {
+	state, summary := d.standing(err)
+	return d.leftover(state, fmt.Errorf("%s: %w", summary, err))
+}
+
+func (d *deletion) standing(err error) (belay.LeftState, string) {
+	var status *StatusError
+	switch {
+	case d.accepted && !errors.As(err, &status):
+		return belay.LeftGoing, "delete was accepted but could not be confirmed"
+	case !d.accepted && d.inDoubt:
+		return belay.LeftUnknown, "delete may not have been accepted"
+	default:
+		return belay.LeftFailed, "delete failed"
+	}
+}
+
+// failed returns the error of a deletion that the caller asked for. It names the
+// group unless nothing can have changed.
+func (d *deletion) failed(err error) error {
+	if err == nil || (!d.accepted && !d.inDoubt) {
+		return err
+	}
+	state, summary := d.standing(err)
+	return &belay.Error{Op: d.op.String(), Cause: err, Left: []belay.Leftover{d.leftover(state, errors.New(summary))}}
+}

@@ -1,0 +1,49 @@
+package nodegroup
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+)
+
+// CreateOptions configures one create, or its steps.
+type CreateOptions struct {
+	// Timeout bounds the create until the group is ACTIVE. Zero means 30 minutes.
+	Timeout time.Duration
+	// UndoTimeout bounds the rollback, which goes on after the context has ended.
+	// Zero means 30 minutes.
+	UndoTimeout time.Duration
+	// KeepOnFailure keeps a failed group for inspection instead of rolling it back.
+	// The error still names it, and [Manager.Recover] leaves it alone.
+	KeepOnFailure bool
+	// Key says "I will be back": any text that is the same on each try of one task,
+	// and on no other task. A call with the same key and input takes the group up
+	// again, and one whose context ends keeps the group for the next. The steps
+	// need a key, and a keyed create needs permission to tag.
+	Key string
+	// Started is, for the steps, when StartCreate was first called. Timeout counts
+	// from it, and for a minute after it AbortCreate doesn't take "not found" for
+	// "gone", since reads can lag. Zero means when EKS created the group.
+	Started time.Time
+	// OnEvent is told of each step and each poll, during the rollback too.
+	OnEvent func(belay.Event)
+}
+
+func (o *CreateOptions) clean() error {
+	return cmp.Or(
+		check.Default("Timeout", &o.Timeout, 30*time.Minute),
+		check.Default("UndoTimeout", &o.UndoTimeout, 30*time.Minute),
+	)
+}
+
+// DeleteOptions configures one delete, its steps, or a recovery.
+type DeleteOptions struct {
+	// Timeout bounds a blocking call until the group is gone. Zero means 30 minutes.
+	Timeout time.Duration
+	// OnEvent is told of each step and each poll.
+	OnEvent func(belay.Event)
+}
+
+func (o *DeleteOptions) clean() error { return check.Default("Timeout", &o.Timeout, 30*time.Minute) }

@@ -1,0 +1,105 @@
+package nodegroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/undo"
+)
+
+var (
+	errServed    = errors.New("it has been ACTIVE, so it is never rolled back")
+	errTakenOver = errors.New("its mark is no longer this call's")
+	errExpired   = errors.New("the time to roll back has passed")
+)
+
+// rollback is the deletion of a failed create's group, and the checks before it.
+type rollback struct {
+	*creation
+	deletion    *deletion
+	failedLooks int
+}
+
+func (c *creation) rollback() *rollback {
+	return &rollback{creation: c, deletion: &deletion{target: &c.target, manager: c.manager, op: c.op, absence: &c.absence}}
+}
+
+func (r *rollback) step() undo.Step {
+	return undo.Step{Resource: r.resource(), Do: r.advance, Explain: func(l *belay.Leftover) {
+		switch {
+		case l.State != belay.LeftFailed:
+			*l = r.leftover(l.State, l.Reason)
+		case !r.owned:
+			*l = r.leftover(belay.LeftUnknown, fmt.Errorf("%w: %w", errInDoubt, l.Reason))
+		default:
+			*l = r.deletion.explain(l.Reason)
+		}
+	}}
+}
+
+// advance looks at the group again, and deletes it if that is still right.
+func (r *rollback) advance(ctx context.Context) (belay.Progress, error) {
+	if r.deletion.accepted {
+		return r.deletion.confirm(ctx)
+	}
+	n, err := r.manager.describe(ctx, r.target)
+	if n != nil && r.predates(n) {
+		n = nil
+	}
+	switch {
+	case errors.Is(err, belay.ErrNotFound):
+		return belay.Progress{}, undo.ErrNothing // its cluster is gone
+	case err != nil && !r.mayDeleteBlind(err):
+		return belay.Progress{}, err
+	case err == nil && n == nil && !r.owned:
+		if r.absence.note(nil) {
+			return belay.Progress{}, undo.Leave(belay.LeftUnknown, errInDoubt)
+		}
+		r.op.Step(ctx, belay.StepWait, "looking for the group of a create whose reply was lost")
+		return r.manager.later(), nil
+	case n != nil:
+		r.absence.note(n)
+		if err := r.recheck(n); err != nil {
+			return belay.Progress{}, err
+		}
+	}
+	switch {
+	case r.served:
+		return belay.Progress{}, undo.Leave(belay.LeftKept, errServed)
+	case r.mark.Expired():
+		return belay.Progress{}, undo.Leave(belay.LeftKept, errExpired)
+	}
+	return r.deletion.request(ctx, n)
+}
+
+// mayDeleteBlind reports whether to go on though the group can't be read. That
+// takes a create that was seen accepted. Under a key another call may have taken
+// the group over, unless the role can't describe and so could never adopt.
+func (r *rollback) mayDeleteBlind(err error) bool {
+	r.failedLooks++
+	return r.owned && (!belay.Retryable(err) || (!r.keyed() && r.failedLooks >= 3))
+}
+
+// recheck returns why n, which has the group's name now, is not to be deleted.
+func (r *rollback) recheck(n *types.Nodegroup) error {
+	marked := r.bearsOurMark(n)
+	switch {
+	case r.replacedBy(n):
+		return undo.ErrNothing
+	case !r.owned && !marked && (r.unmarked || n.Status == types.NodegroupStatusDeleting):
+		return undo.Leave(belay.LeftUnknown, errInDoubt)
+	case !r.owned && !marked:
+		return undo.ErrNothing // the name was taken, so our create was refused
+	}
+	r.own(n)
+	// A reply with no tags at all says nothing of the mark; the ARN has shown it ours.
+	if !marked && !r.unmarked && !r.served && (len(n.Tags) > 0 || r.keyed()) {
+		return undo.Leave(belay.LeftKept, errclass.Final(errTakenOver, belay.ErrConflict))
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package nodegroup
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/mark"
+)
+
+const (
+	// opCreate marks a group from its creation until it is seen ACTIVE.
+	opCreate mark.Op = "create"
+	// fieldKeep records KeepOnFailure from the start, so that it survives a crash.
+	fieldKeep mark.Field = "keep"
+
+	// opKey is a held mark that stays on a keyed group for good. Its attempt is
+	// the digest of the key.
+	opKey      mark.Op    = "key"
+	fieldInput mark.Field = "input"
+
+	maxTags = 50
+)
+
+// ReadMark describes the mark that an unfinished create has left on a node group.
+func ReadMark(n *types.Nodegroup) belay.Mark {
+	m, described := createMark(n)
+	if described.State == belay.MarkAbandoned && m.Fields[fieldKeep] != "" && n.Status == types.NodegroupStatusCreateFailed {
+		return belay.Mark{State: belay.MarkHeld}
+	}
+	return described
+}
+
+func createMark(n *types.Nodegroup) (mark.Mark, belay.Mark) {
+	if n == nil {
+		return mark.Mark{}, belay.Mark{}
+	}
+	return mark.Read(opCreate, n.Tags, opCreate.Tag())
+}
+
+func keyMark(key string, in *eks.CreateNodegroupInput) mark.Mark {
+	return mark.Mark{Op: opKey, Attempt: mark.Digest(key)}.With(fieldInput, inputDigest(in))
+}
+
+// keyOn returns the key mark on n, and whether it is that of key.
+func keyOn(n *types.Nodegroup, key string) (mark.Mark, bool) {
+	m, _ := mark.Read(opKey, n.Tags, opKey.Tag())
+	return m, m.Attempt == mark.Digest(key)
+}
+
+// checkTags makes sure that the caller's tags leave room for ours.
+func checkTags(tags map[string]string, keyed bool) error {
+	room := maxTags - 1
+	if keyed {
+		room--
+	}
+	if len(tags) > room {
+		return errclass.Invalid("Tags", fmt.Sprintf("%d tags leave no room for belay's; at most %d fit", len(tags), room))
+	}
+	for key := range tags {
+		if strings.HasPrefix(key, "belay:") {
+			return errclass.Invalid("Tags", fmt.Sprintf("%q has a prefix that belay keeps for its own", key))
+		}
+	}
+	return nil
+}
+
+func withMarks(tags map[string]string, marks ...mark.Mark) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, tags)
+	for _, m := range marks {
+		all[m.Op.Tag()] = m.String()
+	}
+	return all
+}
+
+func (m *Manager) writeMark(ctx context.Context, t target, written mark.Mark) error {
+	_, err := m.client.TagResource(ctx, &eks.TagResourceInput{ResourceArn: &t.arn, Tags: withMarks(nil, written)})
+	return awserr.Wrap("eks:TagResource", err)
+}
+
+func (m *Manager) clearMark(ctx context.Context, t target) error {
+	_, err := m.client.UntagResource(ctx, &eks.UntagResourceInput{ResourceArn: &t.arn, TagKeys: []string{opCreate.Tag()}})
+	return awserr.Wrap("eks:UntagResource", err)
+}
+
+// inputDigest is stored, so it must not change when the SDK gains a field, or
+// with the order of subnets. It covers only what the caller has set.
+func inputDigest(in *eks.CreateNodegroupInput) string {
+	sorted := *in
+	sorted.Subnets = slices.Sorted(slices.Values(in.Subnets))
+	data, _ := json.Marshal(sorted) // strings and numbers can't fail
+	return mark.Digest(string(withoutUnset(data)))
+}
+
+// withoutUnset returns JSON with sorted keys and without empty members, or nil
+// if that leaves nothing.
+func withoutUnset(data json.RawMessage) json.RawMessage {
+	var object map[string]json.RawMessage
+	var list []json.RawMessage
+	switch {
+	case json.Unmarshal(data, &object) == nil:
+		for name, member := range object {
+			// A label or tag with an empty value is set all the same.
+			if name != "Labels" && name != "Tags" || string(member) == "null" || string(member) == "{}" {
+				object[name] = withoutUnset(member)
+			}
+		}
+		maps.DeleteFunc(object, func(_ string, member json.RawMessage) bool { return member == nil })
+		data, _ = json.Marshal(object)
+	case json.Unmarshal(data, &list) == nil:
+		for i, item := range list {
+			list[i] = withoutUnset(item)
+		}
+		data, _ = json.Marshal(list)
+	}
+	if slices.Contains([]string{"null", `""`, "[]", "{}"}, string(data)) {
+		return nil
+	}
+	return data
+}

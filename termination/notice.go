@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/heartbeat"
 )
 
 // Kind is what a [Notice] announces. Later releases may add kinds.
@@ -65,6 +66,12 @@ func (n Notice) String() string {
 		return s + ", due " + n.Deadline.UTC().Format(time.RFC3339)
 	}
 	return s
+}
+
+// Action returns the lifecycle action of a notice that has a Hook, for a caller
+// that holds it without a [Handler].
+func (n Notice) Action() heartbeat.Action {
+	return heartbeat.Action{Group: n.Group, Hook: n.Hook, InstanceID: n.InstanceID, Token: n.Token, Started: n.Time}
 }
 
 func (n Notice) resource() belay.Resource {

@@ -1,0 +1,149 @@
+package termination
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/heartbeat"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/poll"
+)
+
+// Func responds to a notice. It must be safe to repeat, and return soon after ctx
+// ends. After any error but [SkipWork] it is called again, until the deadline of ctx.
+type Func func(ctx context.Context, n Notice) error
+
+// SkipWork is what a [Func] returns for a notice that needs no more done. The notice
+// counts as handled, but settles nothing for the instance's other notices.
+var SkipWork = errors.New("notice needs no work") //nolint:revive,staticcheck // Like fs.SkipDir, it is no failure.
+
+// The steps that a handler reports, beside those of every operation and of its holds.
+// Their Detail is the [Notice], as is that of a warning that one was not handled.
+const (
+	StepArrive belay.Step = "arrive" // a notice is in scope, and its action is held
+	StepWork   belay.Step = "work"   // an attempt at the work begins
+	StepDone   belay.Step = "done"   // it is handled, and its action is completed
+	StepSkip   belay.Step = "skip"   // it is out of scope, a repeat, or overtaken by events
+)
+
+// Handler responds to the notices of its sources. Several can share one queue.
+type Handler struct {
+	sources      []Source
+	scope        Scope
+	arrive, work Func
+	options      Options
+	keeper       *heartbeat.Keeper
+	observer     observe.Observer
+
+	current atomic.Pointer[run]
+}
+
+// New returns a handler, or an error that matches [belay.ErrInvalid]. It makes no
+// call and starts no goroutine.
+//
+// Arrive, which may be nil, is called for every notice in scope without waiting
+// for anything else: it is the place for a cordon. Once it has succeeded, work is
+// called, within the limit of Concurrency and earliest deadline first.
+//
+// Work runs once at a time for an instance, with its most urgent notice, and its
+// success settles all of them. If a notice brings an earlier deadline, the work is
+// cancelled and called again with that notice.
+func New(source Source, scope Scope, arrive, work Func, opts ...func(*Options)) (*Handler, error) {
+	o := check.Options(opts)
+	sources := append([]Source{source}, o.MoreSources...)
+	scope, err := scope.clean()
+	switch err := cmp.Or(err, o.clean(scope)); {
+	case err != nil:
+		return nil, err
+	case slices.ContainsFunc(sources, func(s Source) bool { return s == nil }):
+		return nil, errclass.Invalid("source", "must not be nil")
+	case work == nil:
+		return nil, errclass.Invalid("work", "must not be nil")
+	case arrive == nil:
+		arrive = func(context.Context, Notice) error { return nil }
+	}
+	return &Handler{
+		sources: sources, scope: scope, arrive: arrive, work: work, options: o,
+		keeper:   heartbeat.New(o.AutoScaling, func(h *heartbeat.Options) { h.Logger = o.Logger }),
+		observer: observe.Observer{Logger: o.Logger},
+	}, nil
+}
+
+// run is the state of one call to Run.
+type run struct {
+	*Handler
+	op      *observe.Op
+	inboxes []*inbox
+
+	responses          singleflight.Group // by the notice's key
+	jobs               jobs
+	stopping, starting slots
+	handled            recent // by the notice's key
+	worked             recent // by instance
+}
+
+// Run handles notices until ctx ends, and then returns nil. It first waits for the
+// work to stop, and releases its messages for another replica to take at once.
+//
+// It fails only at the start, on a missing queue or permission. Later trouble is
+// retried and reported, and shows in [Handler.Health].
+func (h *Handler) Run(ctx context.Context) (err error) {
+	ctx, op := h.observer.Begin(ctx, "handle notices", belay.Resource{}, h.options.OnEvent)
+	defer op.End(ctx, &err)
+
+	r := &run{Handler: h, op: op, jobs: jobs{byInstance: map[string]*job{}}}
+	r.stopping.limit, r.starting.limit = h.options.Concurrency, h.options.Concurrency
+	for _, source := range h.sources {
+		r.inboxes = append(r.inboxes, newInbox(r, source))
+	}
+	if !h.current.CompareAndSwap(nil, r) {
+		return errclass.New("the handler is running already", false, belay.ErrConflict)
+	}
+	defer h.current.Store(nil)
+	if err := h.checkEC2(ctx); err != nil {
+		return err
+	}
+
+	inboxes, ctx := errgroup.WithContext(ctx)
+	for _, in := range r.inboxes {
+		inboxes.Go(func() error { return in.serve(ctx) })
+	}
+	return inboxes.Wait()
+}
+
+// checkEC2 finds a missing permission now, and not when an instance depends on it.
+func (h *Handler) checkEC2(ctx context.Context) error {
+	if h.scope.AllInstances {
+		return nil
+	}
+	ctx, cancel := poll.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, err := describeTags(ctx, h.options.EC2, []string{"i-00000000000000000"}); errors.Is(err, belay.ErrDenied) {
+		return err
+	}
+	return nil
+}
+
+// Health returns nil while Run is running and no source's last receive has failed.
+// It never waits.
+func (h *Handler) Health() error {
+	r := h.current.Load()
+	if r == nil {
+		return errors.New("the handler is not running")
+	}
+	for _, in := range r.inboxes {
+		if err := in.trouble.Load(); err != nil && *err != nil {
+			return *err
+		}
+	}
+	return nil
+}

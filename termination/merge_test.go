@@ -1,0 +1,172 @@
+package termination_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/termination"
+)
+
+func oneAtATime(o *termination.Options) { o.Concurrency = 1 }
+
+// aws/aws-node-termination-handler#307, aws/aws-node-termination-handler#367
+func TestStateChangeAfterAHookIsNotASecondDrain(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(takes(10 * time.Second))
+		w.ScaleIn(w.ids[0])
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, "terminated", w.Instance(w.ids[0]).State)
+		assert.Len(t, w.worked(), 1)
+		assert.Empty(t, w.queued())
+
+		w.Kill(w.ids[1])
+		time.Sleep(time.Minute)
+		assert.Equal(t, []termination.Kind{termination.KindTerminate, termination.KindStateChange}, kinds(w.worked()))
+	})
+}
+
+func TestNoticesForOneInstanceShareOnePieceOfWork(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(takes(30 * time.Second))
+		w.Interrupt(w.ids[0])
+		time.Sleep(time.Second)
+		w.RecommendRebalance(w.ids[0])
+		w.ScaleIn(w.ids[0])
+		time.Sleep(25 * time.Second)
+		assert.Len(t, w.arrived(), 3)
+		assert.Len(t, w.queued(), 3)
+		assert.Equal(t, belaytest.ActionWaiting, w.action().State)
+
+		time.Sleep(8 * time.Second)
+		assert.Equal(t, []termination.Kind{termination.KindSpot}, kinds(w.worked()))
+		assert.Equal(t, belaytest.ActionCompleted, w.action().State)
+		assert.Empty(t, w.queued())
+	})
+}
+
+func TestEarlierDeadlineShortensTheWork(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		var running atomic.Int32
+		w.start(func(ctx context.Context, n termination.Notice) error {
+			assert.EqualValues(t, 1, running.Add(1))
+			defer running.Add(-1)
+			deadline, _ := ctx.Deadline()
+			assert.WithinDuration(t, n.Deadline, deadline, 0)
+			defer time.Sleep(time.Second)
+			return takes(time.Until(deadline)-time.Minute)(ctx, n)
+		})
+		w.ScaleIn(w.ids[0])
+		time.Sleep(time.Minute)
+		w.Interrupt(w.ids[0])
+		time.Sleep(65 * time.Second)
+		assert.Equal(t, []termination.Kind{termination.KindTerminate, termination.KindSpot}, kinds(w.worked()))
+		assert.Equal(t, belaytest.ActionCompleted, w.action().State)
+	})
+}
+
+func TestSkippedNoticeDoesNotCompleteAnothersHook(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(func(ctx context.Context, n termination.Notice) error {
+			if n.Kind == termination.KindSpot {
+				return termination.SkipWork
+			}
+			return takes(time.Minute)(ctx, n)
+		})
+		w.ScaleIn(w.ids[0])
+		time.Sleep(time.Second)
+		w.Interrupt(w.ids[0])
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, belaytest.ActionWaiting, w.action().State)
+		assert.Len(t, w.queued(), 1)
+		time.Sleep(time.Minute)
+		assert.Equal(t, belaytest.ActionCompleted, w.action().State)
+	})
+}
+
+func TestMostUrgentWorkGoesFirstAndArrivalNeverWaits(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(takes(20*time.Second), oneAtATime)
+		for _, send := range []func(){
+			func() { w.Interrupt(w.ids[0]) },
+			func() { w.RecommendRebalance(w.ids[1]) },
+			func() { w.ScaleIn(w.ids[2]) },
+			func() { w.Interrupt(w.ids[3]) },
+		} {
+			send()
+			time.Sleep(time.Second)
+		}
+		assert.Len(t, w.arrived(), 4)
+		assert.Len(t, w.worked(), 1)
+		time.Sleep(70 * time.Second)
+		assert.Equal(t, []string{w.ids[0], w.ids[3], w.ids[2], w.ids[1]}, instances(w.worked()))
+	})
+}
+
+func TestSpotWarningDisplacesWorkThatHasHours(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(func(ctx context.Context, n termination.Notice) error {
+			if n.Kind == termination.KindSpot {
+				return nil
+			}
+			return takes(10*time.Minute)(ctx, n)
+		}, oneAtATime)
+		w.ScaleIn(w.ids[0])
+		time.Sleep(time.Minute)
+		w.Interrupt(w.ids[1])
+		time.Sleep(time.Second)
+		assert.Equal(t, []string{w.ids[0], w.ids[1], w.ids[0]}, instances(w.worked()))
+		assert.Equal(t, belaytest.ActionWaiting, w.action().State)
+	})
+}
+
+func TestFailingWorkKeepsNoSlotBetweenAttempts(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(func(ctx context.Context, n termination.Notice) error {
+			if n.Kind == termination.KindSpot {
+				return fails(ctx, n)
+			}
+			return nil
+		}, oneAtATime)
+		w.Interrupt(w.ids[0])
+		time.Sleep(time.Second)
+		w.ScaleIn(w.ids[1])
+		time.Sleep(time.Second)
+		assert.Equal(t, belaytest.ActionCompleted, w.action().State)
+	})
+}
+
+// aws/aws-node-termination-handler#510, aws/aws-node-termination-handler#903
+func TestMaintenanceDueLaterIsHandedOverAndDeleted(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(nil)
+		due := time.Now().Add(14 * 24 * time.Hour)
+		w.ScheduleMaintenance(due, w.ids[:3]...)
+		time.Sleep(5 * time.Second)
+		require.ElementsMatch(t, w.ids[:3], instances(w.arrived()))
+		for _, n := range w.arrived() {
+			assert.True(t, n.Deadline.Equal(due))
+		}
+		assert.Empty(t, w.worked())
+		assert.Empty(t, w.queued())
+	})
+}
+
+func TestCancellingMaintenanceStopsItsWork(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(takes(time.Hour))
+		event := w.ScheduleMaintenance(time.Now().Add(30*time.Minute), w.ids[0])
+		time.Sleep(5 * time.Second)
+		w.CancelMaintenance(event)
+		time.Sleep(5 * time.Second)
+		assert.Len(t, w.worked(), 1)
+		assert.True(t, w.arrived()[1].Cancelled)
+		assert.Empty(t, w.queued())
+		assert.Empty(t, w.warned())
+	})
+}

@@ -1,0 +1,85 @@
+package termination
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/heartbeat"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// Options configures a [Handler].
+type Options struct {
+	// AutoScaling holds and completes lifecycle actions. It is needed if the scope has Hooks.
+	AutoScaling heartbeat.API
+	// EC2 places instances in the scope. It is needed unless that is AllInstances.
+	EC2 InstanceAPI
+	// MoreSources are read beside the first, and their notices merge with its own.
+	MoreSources []Source
+
+	// Concurrency is for how many instances the work runs at once. Launches are
+	// counted apart, so that they never keep a termination waiting. Zero means 200.
+	Concurrency int
+	// Timeout bounds the response to a notice for which AWS has set no time: a
+	// terminate hook or a rebalance recommendation. Zero means 48 hours, so that a
+	// hook holds for as long as AWS allows.
+	Timeout time.Duration
+	// LaunchTimeout is Timeout for a launch hook. Zero means 15 minutes.
+	LaunchTimeout time.Duration
+	// OnTimeout is how an action ends once its timeout has passed. The default is
+	// to stop the beats and leave it to the hook's default result.
+	OnTimeout heartbeat.Result
+	// Lead is how long before scheduled maintenance its work begins. A notice that
+	// is due later than that is only handed to arrive. Zero means 1 hour.
+	Lead time.Duration
+
+	// Visibility is how long a message stays hidden after its replica has crashed,
+	// or has failed to handle it. Keep it below two thirds of the hooks' heartbeat
+	// timeout. It is between 5 s and 1 hour, and zero means 30 s.
+	Visibility time.Duration
+	// DeleteForeign deletes messages that are out of scope. By default they are
+	// left, for another handler on the same queue or for its redrive policy.
+	DeleteForeign bool
+	// DeleteUnreadable deletes messages that can't be understood. By default they
+	// are left for the redrive policy.
+	DeleteUnreadable bool
+	// DryRun calls both functions, but holds and completes no action and deletes no message.
+	DryRun bool
+
+	// OnEvent is told of each notice's progress, and of each retry and warning.
+	OnEvent func(belay.Event)
+	// Logger receives every event. Nil logs nothing.
+	Logger *slog.Logger
+}
+
+func (o *Options) clean(scope Scope) error {
+	if err := cmp.Or(
+		check.Default("Concurrency", &o.Concurrency, 200),
+		check.Default("Timeout", &o.Timeout, 48*time.Hour),
+		check.Default("LaunchTimeout", &o.LaunchTimeout, 15*time.Minute),
+		check.Default("Lead", &o.Lead, time.Hour),
+		check.Default("Visibility", &o.Visibility, 30*time.Second),
+	); err != nil {
+		return err
+	}
+	if o.OnTimeout = heartbeat.Result(strings.ToUpper(strings.TrimSpace(string(o.OnTimeout)))); o.OnTimeout == "LEAVE" {
+		o.OnTimeout = heartbeat.Leave
+	}
+	switch {
+	case !slices.Contains([]heartbeat.Result{heartbeat.Leave, heartbeat.Continue, heartbeat.Abandon}, o.OnTimeout):
+		return errclass.Invalid("OnTimeout", fmt.Sprintf("%q is not Continue, Abandon or Leave", o.OnTimeout))
+	case o.Visibility < 5*time.Second || o.Visibility > time.Hour:
+		return errclass.Invalid("Visibility", fmt.Sprintf("%s is not between 5s and 1h", o.Visibility))
+	case o.AutoScaling == nil && len(scope.Hooks) > 0:
+		return errclass.Invalid("AutoScaling", "a client is needed to hold the scope's hooks")
+	case o.EC2 == nil && !scope.AllInstances:
+		return errclass.Invalid("EC2", "a client is needed to tell which instances are in the scope")
+	}
+	return nil
+}

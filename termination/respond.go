@@ -1,0 +1,163 @@
+package termination
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/belay/belay/heartbeat"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+)
+
+// lastChance is the time given to a notice that arrives after its deadline.
+const lastChance = time.Minute
+
+// respond sees one notice through, and returns the fate of its message.
+func (r *run) respond(ctx context.Context, n Notice) fate {
+	switch {
+	case n.Hook != "" && !r.options.DryRun:
+		return r.respondUnderHold(ctx, n)
+	case r.handled.has(n.key()), n.Kind == KindStateChange && r.worked.has(n.InstanceID):
+		r.report(ctx, StepSkip, n, "already handled")
+		return deleted
+	}
+	if err := r.perform(ctx, n); err != nil {
+		return r.fail(ctx, n, left, err)
+	}
+	if n.Kind != KindMaintenance { // which may be moved, and then moved back
+		r.handled.add(n.key())
+	}
+	r.report(ctx, StepDone, n, "handled")
+	return deleted
+}
+
+// respondUnderHold needs no memory of repeats, since a finished action can't be held.
+func (r *run) respondUnderHold(ctx context.Context, n Notice) fate {
+	var unfinished error
+	timedOut := false
+	err := r.keeper.Hold(ctx, n.Action(), func(held context.Context) error {
+		n.Deadline = r.hookDeadline(held, n)
+		unfinished = r.perform(held, n)
+		timedOut = unfinished != nil && held.Err() == nil
+		return unfinished
+	}, r.forward)
+
+	switch {
+	case err == nil:
+		r.report(ctx, StepDone, n, "handled")
+		return deleted
+	case errors.Is(err, heartbeat.ErrLost) && unfinished != nil:
+		return r.fail(ctx, n, deleted, err)
+	case errors.Is(err, heartbeat.ErrLost):
+		r.report(ctx, StepSkip, n, "its action is over")
+		return deleted
+	case !timedOut:
+		return r.fail(ctx, n, left, err)
+	case r.options.OnTimeout == heartbeat.Leave:
+		// Delivered again any sooner, the message would start the beats again.
+		return r.fail(ctx, n, parked, err)
+	}
+	return r.giveUp(ctx, n, unfinished)
+}
+
+func (r *run) forward(o *heartbeat.HoldOptions) { o.OnEvent = r.op.Forward }
+
+// hookDeadline is when the instance goes ahead, as far as is known.
+func (r *run) hookDeadline(held context.Context, n Notice) time.Time {
+	deadline, known := held.Deadline()
+	if own := time.Now().Add(r.timeout(n)); r.options.OnTimeout != heartbeat.Leave && (!known || own.Before(deadline)) {
+		return own
+	}
+	return deadline
+}
+
+// giveUp ends an action whose time is up as OnTimeout says.
+func (r *run) giveUp(ctx context.Context, n Notice, cause error) fate {
+	limited, cancel := poll.WithTimeout(ctx, r.options.Visibility)
+	defer cancel()
+	err := poll.Retry(limited, r.op, func(ctx context.Context) error {
+		return r.keeper.Complete(ctx, n.Action(), r.options.OnTimeout, r.forward)
+	})
+	if err != nil && !errors.Is(err, heartbeat.ErrLost) {
+		return r.fail(ctx, n, parked, errors.Join(cause, err))
+	}
+	return r.fail(ctx, n, deleted, cause)
+}
+
+// perform calls the caller's two functions, and retries each until n's time is up.
+func (r *run) perform(ctx context.Context, n Notice) error {
+	ctx, cancel := poll.WithTimeout(ctx, r.timeout(n))
+	defer cancel()
+	if n.Kind == KindMaintenance {
+		r.jobs.supersede(n)
+	}
+
+	r.report(ctx, StepArrive, n, "arrived")
+	err := r.retry(ctx, n, func(ctx context.Context) error { return r.arrive(ctx, n) })
+	if err == nil && !r.deferred(n) {
+		err = r.doWork(ctx, n)
+	}
+	if errors.Is(err, SkipWork) {
+		return nil
+	}
+	return err
+}
+
+func (r *run) doWork(ctx context.Context, n Notice) error {
+	// A slot is taken for each attempt, so that work that keeps failing blocks no other.
+	attempts := func(ctx context.Context, pool *slots) error {
+		return r.retry(ctx, n, func(ctx context.Context) error {
+			return pool.do(ctx, func(ctx context.Context) error {
+				r.report(ctx, StepWork, n, "working")
+				return r.work(ctx, n)
+			})
+		})
+	}
+	if n.Kind == KindLaunch {
+		return attempts(ctx, &r.starting)
+	}
+	err := r.jobs.do(ctx, n, func(ctx context.Context) error { return attempts(ctx, &r.stopping) })
+	if err == nil {
+		r.worked.add(n.InstanceID)
+	}
+	return err
+}
+
+// retry takes any error for passing. Even a denial may be put right while the
+// instance is held, and giving up would only lose the instance sooner.
+func (r *run) retry(ctx context.Context, n Notice, call func(context.Context) error) error {
+	// Its events are to name the instance, which the run's own operation doesn't.
+	ctx, op := r.observer.Begin(ctx, "handle notices", n.resource(), r.op.Forward)
+	return poll.Retry(ctx, op, func(ctx context.Context) error {
+		switch err := call(ctx); {
+		case err == nil:
+			return nil
+		case errors.Is(err, SkipWork):
+			return SkipWork
+		default:
+			return errclass.Transient(err)
+		}
+	})
+}
+
+// deferred reports whether n is only to be handed over: SQS can't hold it for weeks.
+func (r *run) deferred(n Notice) bool {
+	return n.Cancelled || (n.Kind == KindMaintenance && time.Until(n.Deadline) > r.options.Lead)
+}
+
+// timeout is how long the response to n may take from now.
+func (r *run) timeout(n Notice) time.Duration {
+	switch left := time.Until(n.Deadline); {
+	case n.Kind == KindLaunch:
+		return r.options.LaunchTimeout
+	case r.deferred(n):
+		return lastChance
+	case n.Hook != "" || n.Deadline.IsZero():
+		return r.options.Timeout
+	case left <= 0:
+		return lastChance
+	default:
+		return left
+	}
+}

@@ -1,0 +1,149 @@
+package termination
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/errclass"
+)
+
+const (
+	groupTag        = "aws:autoscaling:groupName"
+	maxFilterValues = 200
+	// longGone is the age of a notice past which EC2 can't merely be slow to list its instance.
+	longGone = time.Hour
+)
+
+// InstanceAPI is the part of the EC2 client that places an instance in a [Scope].
+type InstanceAPI interface {
+	DescribeInstances(context.Context, *ec2.DescribeInstancesInput, ...func(*ec2.Options)) (*ec2.DescribeInstancesOutput, error)
+}
+
+// Scope says which notices are the handler's. An instance is in scope if it is in
+// one of Groups or has all of Tags. A lifecycle action must also be of one of Hooks.
+type Scope struct {
+	// Groups names Auto Scaling groups.
+	Groups []string
+	// Tags are an instance's EC2 tags. An empty value matches any.
+	Tags map[string]string
+	// AllInstances takes every instance that a source names, in place of Groups and
+	// Tags. It suits the metadata service, and a queue that only your instances reach.
+	AllInstances bool
+	// Hooks names the lifecycle hooks to hold and complete. EKS's own are refused.
+	Hooks []string
+}
+
+// clean returns a copy of s without stray spaces, or what is wrong with it.
+func (s Scope) clean() (Scope, error) {
+	trim := func(names []string) []string {
+		names = slices.Clone(names)
+		for i := range names {
+			names[i] = strings.TrimSpace(names[i])
+		}
+		return names
+	}
+	tags := map[string]string{}
+	for key, value := range s.Tags {
+		tags[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
+	s.Groups, s.Hooks, s.Tags = trim(s.Groups), trim(s.Hooks), tags
+
+	_, blankTag := tags[""]
+	switch narrowed := len(s.Groups)+len(s.Tags) > 0; {
+	case narrowed == s.AllInstances:
+		return s, errclass.Invalid("Scope", "set either Groups or Tags, or else AllInstances")
+	case blankTag || slices.Contains(s.Groups, "") || slices.Contains(s.Hooks, ""):
+		return s, errclass.Invalid("Scope", "a group, hook or tag has an empty name")
+	}
+	for _, hook := range s.Hooks {
+		if strings.EqualFold(hook, "Terminate-LC-Hook") || strings.EqualFold(hook, "Launch-LC-Hook") {
+			return s, errclass.Invalid("Scope.Hooks", fmt.Sprintf("%s is EKS's own, and completing it would skip EKS's work", hook))
+		}
+	}
+	return s, nil
+}
+
+// placement is how a notice stands to a scope.
+type placement int
+
+const (
+	undecided placement = iota // the instance's tags would tell
+	ours
+	foreign
+	vanished // EC2 has forgotten the instance, so there is nothing for anyone to do
+)
+
+// place decides from the notice alone, if it can.
+func (s Scope) place(n Notice) placement {
+	switch {
+	case n.Hook != "" && !slices.Contains(s.Hooks, n.Hook):
+		return foreign
+	case s.AllInstances || slices.Contains(s.Groups, n.Group):
+		return ours
+	case n.Group != "" && len(s.Tags) == 0:
+		return foreign
+	}
+	return undecided
+}
+
+// tagsByID holds the tags of the instances that EC2 knows.
+type tagsByID map[string]map[string]string
+
+// errUnlisted leaves a notice to come again: EC2 is slow to list a new instance.
+var errUnlisted = errors.New("EC2 does not list the instance")
+
+// placeByTags decides what place left undecided.
+func (s Scope) placeByTags(n Notice, known tagsByID) (placement, error) {
+	tags, listed := known[n.InstanceID]
+	switch {
+	case !listed && (n.Kind == KindStateChange || time.Since(n.Time) > longGone):
+		return vanished, nil
+	case !listed:
+		return undecided, errUnlisted
+	case slices.Contains(s.Groups, tags[groupTag]):
+		return ours, nil
+	case len(s.Tags) == 0:
+		return foreign, nil
+	}
+	for key, want := range s.Tags {
+		if value, ok := tags[key]; !ok || (want != "" && value != want) {
+			return foreign, nil
+		}
+	}
+	return ours, nil
+}
+
+// describeTags asks by filter, since one unknown id would fail a call by ids.
+func describeTags(ctx context.Context, client InstanceAPI, ids []string) (tagsByID, error) {
+	known := tagsByID{}
+	for chunk := range slices.Chunk(ids, maxFilterValues) {
+		pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{
+			Filters: []types.Filter{{Name: aws.String("instance-id"), Values: chunk}},
+		})
+		for pages.HasMorePages() {
+			page, err := pages.NextPage(ctx)
+			if err != nil {
+				return nil, awserr.Wrap("ec2:DescribeInstances", err)
+			}
+			for _, reservation := range page.Reservations {
+				for _, instance := range reservation.Instances {
+					tags := map[string]string{}
+					for _, tag := range instance.Tags {
+						tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+					}
+					known[aws.ToString(instance.InstanceId)] = tags
+				}
+			}
+		}
+	}
+	return known, nil
+}

@@ -8,15 +8,16 @@ type Kind string
 // The kinds of resource, with what each keeps in [Resource.Scope] and
 // [Resource.ID].
 const (
-	KindNodegroup       Kind = "node-group"         // cluster, name
-	KindGroup           Kind = "auto-scaling-group" // no scope, name
-	KindInstance        Kind = "instance"           // group if known, instance id
-	KindCapacity        Kind = "capacity"           // no scope, name of the group whose desired size changed
-	KindMaxSize         Kind = "max-size"           // no scope, name of the group whose maximum changed
-	KindLifecycleAction Kind = "lifecycle-action"   // "group/hook", instance id
-	KindNode            Kind = "node"               // no scope, name
-	KindCordon          Kind = "cordon"             // no scope, name of the Node
-	KindPod             Kind = "pod"                // namespace, name
+	KindNodegroup       Kind = "node-group"          // cluster, name
+	KindGroup           Kind = "auto-scaling-group"  // no scope, name
+	KindInstance        Kind = "instance"            // group if known, instance id
+	KindCapacity        Kind = "capacity"            // no scope, name of the group whose desired size changed
+	KindMaxSize         Kind = "max-size"            // no scope, name of the group whose maximum changed
+	KindProtection      Kind = "scale-in-protection" // no scope, name of the group whose instances' protection changed
+	KindLifecycleAction Kind = "lifecycle-action"    // "group/hook", instance id
+	KindNode            Kind = "node"                // no scope, name
+	KindCordon          Kind = "cordon"              // no scope, name of the Node
+	KindPod             Kind = "pod"                 // namespace, name
 )
 
 // Resource names something that an operation changes or waits for.

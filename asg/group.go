@@ -1,8 +1,10 @@
 package asg
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"unique"
 
@@ -19,6 +21,16 @@ type Group struct {
 	// Deleting is true while AWS deletes the group.
 	Deleting bool              `json:"deleting,omitempty"`
 	Tags     map[string]string `json:"tags,omitempty"`
+	// Unit is "vcpu" or "memory-mib" if the sizes are in those. Otherwise it is
+	// empty, and they count instances, each by its weight.
+	Unit string `json:"unit,omitempty"`
+	// Suspended lists the suspended processes, such as "Launch".
+	Suspended []string `json:"suspended,omitempty"`
+	// Operator, if set, is the AWS service that alone may change the group.
+	Operator string `json:"operator,omitempty"`
+	// Templates holds what the group launches from. There is more than one only
+	// where a mixed instances policy gives instance types templates of their own.
+	Templates []Template `json:"templates,omitempty"`
 	// Instances holds all that the group lists, those that are leaving too. A warm
 	// pool's are not among them.
 	Instances []Instance `json:"instances,omitempty"`
@@ -35,7 +47,35 @@ type Instance struct {
 	Healthy bool `json:"healthy"`
 	// Protected is true if the instance is protected from scale-in.
 	Protected bool `json:"protected,omitempty"`
+	// Weight is how much of the group's sizes it supplies. Zero means 1.
+	Weight int32 `json:"weight,omitempty"`
+	// Template is what it was launched from. It is zero if AWS doesn't say, as for
+	// an instance that was attached.
+	Template Template `json:"template,omitzero"`
 }
+
+// Template is a version of a launch template, or a launch configuration.
+type Template struct {
+	// ID is the template's id, or the configuration's name.
+	ID string `json:"id"`
+	// Version is a number. A group's may also be "$Latest" or "$Default", which
+	// ec2:DescribeLaunchTemplates resolves. A launch configuration has none.
+	Version string `json:"version,omitempty"`
+}
+
+// Capacity returns how much of the desired size is in service or on its way there.
+// Instances on standby or leaving are not part of it.
+func (g Group) Capacity() (units int) {
+	for _, i := range g.Instances {
+		if i.counts() {
+			units += i.units()
+		}
+	}
+	return units
+}
+
+// Unlaunched returns how much of the desired size has no instance yet.
+func (g Group) Unlaunched() int { return max(g.Desired-g.Capacity(), 0) }
 
 // Leaving reports whether the instance is terminating or detaching, so that its
 // group no longer counts it. A state that belay doesn't know is not leaving.
@@ -48,7 +88,16 @@ func (i Instance) terminating() bool { return strings.HasPrefix(string(i.State),
 
 func (i Instance) pending() bool { return strings.HasPrefix(string(i.State), "Pending") }
 
+// counts reports whether the instance is part of the desired size, as one in a
+// state that belay doesn't know is taken to be.
+func (i Instance) counts() bool {
+	return !i.Leaving() && !strings.HasSuffix(string(i.State), "Standby") && !strings.HasPrefix(string(i.State), "Warmed")
+}
+
+func (i Instance) units() int { return int(max(i.Weight, 1)) }
+
 func (g Group) clone() Group {
+	g.Suspended, g.Templates = slices.Clone(g.Suspended), slices.Clone(g.Templates)
 	g.Tags, g.Instances = maps.Clone(g.Tags), slices.Clone(g.Instances)
 	return g
 }
@@ -60,8 +109,18 @@ func newGroup(in types.AutoScalingGroup) Group {
 		Max:       int(aws.ToInt32(in.MaxSize)),
 		Desired:   int(aws.ToInt32(in.DesiredCapacity)),
 		Deleting:  aws.ToString(in.Status) != "",
+		Templates: templatesOf(in),
 		Tags:      make(map[string]string, len(in.Tags)),
 		Instances: make([]Instance, 0, len(in.Instances)),
+	}
+	if unit := intern(in.DesiredCapacityType); unit != "units" {
+		g.Unit = unit
+	}
+	if in.Operator != nil {
+		g.Operator = intern(in.Operator.Principal)
+	}
+	for _, process := range in.SuspendedProcesses {
+		g.Suspended = append(g.Suspended, intern(process.ProcessName))
 	}
 	for _, tag := range in.Tags {
 		g.Tags[intern(tag.Key)] = intern(tag.Value)
@@ -75,6 +134,7 @@ func newGroup(in types.AutoScalingGroup) Group {
 }
 
 func newInstance(group string, in types.Instance) Instance {
+	weight, _ := strconv.ParseInt(aws.ToString(in.WeightedCapacity), 10, 32) // zero if it has none
 	return Instance{
 		ID:        strings.Clone(aws.ToString(in.InstanceId)),
 		Group:     group,
@@ -83,7 +143,32 @@ func newInstance(group string, in types.Instance) Instance {
 		State:     unique.Make(in.LifecycleState).Value(),
 		Healthy:   strings.EqualFold(aws.ToString(in.HealthStatus), "healthy"),
 		Protected: aws.ToBool(in.ProtectedFromScaleIn),
+		Weight:    int32(weight),
+		Template:  newTemplate(in.LaunchTemplate, in.LaunchConfigurationName),
 	}
+}
+
+func templatesOf(in types.AutoScalingGroup) (templates []Template) {
+	add := func(t Template) {
+		if t.ID != "" && !slices.Contains(templates, t) {
+			templates = append(templates, t)
+		}
+	}
+	add(newTemplate(in.LaunchTemplate, in.LaunchConfigurationName))
+	if policy := in.MixedInstancesPolicy; policy != nil && policy.LaunchTemplate != nil {
+		add(newTemplate(policy.LaunchTemplate.LaunchTemplateSpecification, nil))
+		for _, override := range policy.LaunchTemplate.Overrides {
+			add(newTemplate(override.LaunchTemplateSpecification, nil))
+		}
+	}
+	return templates
+}
+
+func newTemplate(spec *types.LaunchTemplateSpecification, configuration *string) Template {
+	if spec == nil {
+		return Template{ID: intern(configuration)}
+	}
+	return Template{ID: intern(spec.LaunchTemplateId), Version: cmp.Or(intern(spec.Version), "$Default")}
 }
 
 // intern lets the thousands of instances that repeat a text share one copy.

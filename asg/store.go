@@ -44,12 +44,14 @@ type notes struct {
 	leaving map[string]note[Instance]
 	// joined instances are added to their groups until a listing has them.
 	joined map[string]note[Instance]
+	// protected instances have the protection given here until a listing agrees.
+	protected map[string]note[Instance]
 	// desired sizes, by group, stand until a listing agrees.
 	desired map[string]note[int]
 }
 
 func (s *store) init() {
-	s.notes = notes{map[string]note[Instance]{}, map[string]note[Instance]{}, map[string]note[int]{}}
+	s.notes = notes{map[string]note[Instance]{}, map[string]note[Instance]{}, map[string]note[Instance]{}, map[string]note[int]{}}
 	s.snapshot.Store(newSnapshot(time.Time{}, nil))
 }
 
@@ -64,6 +66,9 @@ func (s *store) replace(taken time.Time, groups []Group, departed []string) {
 		}
 		for _, i := range g.Instances {
 			delete(s.notes.joined, i.ID)
+			if n, ok := s.notes.protected[i.ID]; ok && n.value.Protected == i.Protected {
+				delete(s.notes.protected, i.ID)
+			}
 			if i.terminating() {
 				s.notes.leaving[i.ID] = newNote(i) // no stale listing may revive it
 			}
@@ -118,6 +123,7 @@ func (s *store) publish(departed []string) {
 func (n notes) over(listed []Group) []Group {
 	maps.DeleteFunc(n.leaving, func(_ string, n note[Instance]) bool { return n.expired() })
 	maps.DeleteFunc(n.joined, func(_ string, n note[Instance]) bool { return n.expired() })
+	maps.DeleteFunc(n.protected, func(_ string, n note[Instance]) bool { return n.expired() })
 	maps.DeleteFunc(n.desired, func(_ string, n note[int]) bool { return n.expired() })
 
 	groups := slices.Clone(listed)
@@ -142,8 +148,14 @@ func (n notes) over(listed []Group) []Group {
 	for _, leaving := range n.leaving {
 		edit(leaving.value.Group)
 	}
+	for _, protected := range n.protected {
+		edit(protected.value.Group)
+	}
 	for g := range copied {
 		for m, i := range groups[g].Instances {
+			if protected, ok := n.protected[i.ID]; ok {
+				groups[g].Instances[m].Protected = protected.value.Protected
+			}
 			if leaving, ok := n.leaving[i.ID]; ok && !i.Leaving() && leaving.value.Group == i.Group {
 				groups[g].Instances[m].State = leaving.value.State
 			}

@@ -1,0 +1,146 @@
+package asg
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+)
+
+// GiveUpOptions configures one call of [Scaler.GiveUp].
+type GiveUpOptions struct {
+	// Timeout bounds the call, retries included. Zero means 3 minutes.
+	Timeout time.Duration
+	// DryRun checks the change and returns its sizes, but changes nothing.
+	DryRun bool
+	// OnEvent is told of each step and retry.
+	OnEvent func(belay.Event)
+}
+
+// GiveUp lowers a group's desired size by capacity that never launched, and by at
+// most the amount given. It never goes below the instances that a live read shows,
+// pending ones included, so the result may be less than was asked for, or nothing.
+//
+// An instance can still launch between that read and the write, and AWS would then
+// terminate one of its own choosing. So GiveUp waits for launches that are under
+// way, looks again afterwards, and raises the size back over any that slipped in.
+// If AWS was quicker, the error names the instance that it took. To rule that
+// out, protect the busy instances first, with [Scaler.Protect].
+func (s *Scaler) GiveUp(ctx context.Context, group string, most int, opts ...func(*GiveUpOptions)) (_ Resize, err error) {
+	o := check.Options(opts)
+	ctx, c := s.begin(ctx, "give up capacity of auto scaling group", group, o.OnEvent)
+	defer c.op.End(ctx, &err)
+	if err := cmp.Or(c.invalid, positive("amount", most), check.Default("Timeout", &o.Timeout, 3*time.Minute)); err != nil {
+		return Resize{}, err
+	}
+	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
+	defer cancel()
+
+	w := &lowering{call: c, most: most, dryRun: o.DryRun}
+	if err := poll.Retry(ctx, c.op, w.lower); !w.sent {
+		return w.Resize, err
+	}
+	if err := poll.Retry(ctx, c.op, w.recheck); err != nil {
+		return w.Resize, c.failed(errclass.Final(err), append(w.taken, c.leftover(w.Resize))...)
+	}
+	return w.Resize, nil
+}
+
+// lowering is one call's way through giving capacity up.
+type lowering struct {
+	call
+	Resize
+	most   int
+	dryRun bool
+
+	before []Instance
+	sent   bool  // the lower size was or may have been written
+	lost   error // why it is in doubt
+	taken  []belay.Leftover
+}
+
+// lower writes the lower size. It leaves a lost reply to recheck, and never repeats it.
+func (w *lowering) lower(ctx context.Context) error {
+	// The group is read last, so that as little time as possible passes before the write.
+	launches, err := w.launches(ctx, time.Now().Add(-readLag))
+	if err != nil {
+		return err
+	}
+	return w.withGroup(ctx, func(l *ledger, g Group) error {
+		if err := cmp.Or(g.changeable(), g.countable()); err != nil {
+			return err
+		}
+		if l.behind(g) {
+			return errBehind()
+		}
+		w.Resize, w.before = Resize{Group: w.group, From: g.Desired, To: g.Desired - min(w.most, g.Unlaunched())}, g.Instances
+		if w.From == w.To {
+			return nil
+		}
+		if w.To < g.Min {
+			return errclass.Invalid("amount", fmt.Sprintf("%d less than the desired size, %d, is below the minimum, %d", w.From-w.To, w.From, g.Min))
+		}
+		listed := byID(g.Instances)
+		for _, a := range launches {
+			if _, ok := listed[instanceOf(a)]; !ok && !cameToNothing(a) {
+				return errclass.Transient(errors.New("a launch is under way that the group does not list yet"), belay.ErrConflict)
+			}
+		}
+		if w.dryRun {
+			return nil
+		}
+		if w.sent, w.lost = w.resize(ctx, l, &w.Resize); w.sent {
+			return nil
+		}
+		return w.lost
+	})
+}
+
+// recheck confirms the lower size, and makes room for an instance that launched meanwhile.
+func (w *lowering) recheck(ctx context.Context) error {
+	return w.withGroup(ctx, func(l *ledger, g Group) error {
+		switch {
+		case l.behind(g):
+			return cmp.Or(w.lost, errBehind())
+		case w.lost != nil && g.Desired >= w.From:
+			return errclass.Final(w.lost)
+		case w.lost != nil:
+			w.lost = nil
+			w.showDesired(g.Desired)
+		}
+		slipped, taken := w.compare(g)
+		if back := (Resize{Group: w.group, From: g.Desired, To: min(g.Capacity(), w.From)}); slipped && back.To > back.From {
+			if _, err := w.resize(ctx, l, &back); err != nil {
+				return err
+			}
+		}
+		if slipped {
+			w.To = max(g.Desired, min(g.Capacity(), w.From))
+		}
+		if slipped && len(taken) > 0 {
+			w.taken = taken
+			return conflict("an instance launched as the size was lowered")
+		}
+		return nil
+	})
+}
+
+// compare reports whether the group has gained an instance since before the write,
+// and names those that it has begun to terminate.
+func (w *lowering) compare(g Group) (slipped bool, taken []belay.Leftover) {
+	before := byID(w.before)
+	for _, i := range g.Instances {
+		was, listed := before[i.ID]
+		slipped = slipped || !listed
+		if listed && i.terminating() && !was.Leaving() {
+			taken = append(taken, w.instanceLeft(i.ID, belay.LeftGoing, errors.New("the group began to terminate it")))
+		}
+	}
+	return slipped, taken
+}

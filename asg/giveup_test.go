@@ -1,0 +1,107 @@
+package asg_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/belaytest"
+)
+
+// withShortage has six instances running of seven desired, until launch is called.
+func withShortage(t *testing.T, test func(t *testing.T, w scaling, launch func())) {
+	t.Helper()
+	withScaler(t, belaytest.Group{Desired: 6}, func(t *testing.T, w scaling) {
+		launch := w.FailLaunches("web", 0, "none left")
+		w.SetDesired("web", 7)
+		time.Sleep(150 * time.Second)
+		require.NoError(t, w.cache.Refresh(t.Context()))
+		test(t, w, launch)
+	})
+}
+
+func TestGiveUpDropsOnlyWhatNeverLaunched(t *testing.T) {
+	for name, fault := range map[string]belaytest.Fault{
+		"lost reply": belaytest.LoseReply(resizeCall).Once(), "throttled": belaytest.Throttle("*").Share(0.5),
+	} {
+		t.Run(name, func(t *testing.T) {
+			withShortage(t, func(t *testing.T, w scaling, _ func()) {
+				w.Inject(fault)
+				given, err := w.scaler.GiveUp(t.Context(), "web", 3)
+				require.NoError(t, err)
+				require.Equal(t, []int{7, 6, 6, 6}, []int{given.From, given.To, w.desired(), w.cached().Desired})
+				require.Equal(t, w.ids, w.survivors())
+			})
+		})
+	}
+}
+
+// kubernetes/autoscaler#5829, kubernetes/autoscaler#10147
+func TestLaunchJustAsItIsGivenUpKillsNoBusyNode(t *testing.T) {
+	for name, stage := range map[string]func(*testing.T, scaling, func()){
+		"after the cache's refresh": func(_ *testing.T, _ scaling, launch func()) { launch() },
+		"hidden from a stale read": func(_ *testing.T, w scaling, launch func()) {
+			launch()
+			w.Inject(belaytest.Stale(describeCall, 30*time.Second).Once())
+		},
+		"between the read and the write": func(_ *testing.T, w scaling, launch func()) {
+			w.Configure(func(o *belaytest.Options) { o.ScalingDelay = 5 * time.Second })
+			w.Inject(belaytest.Before(resizeCall, launch).Once())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withShortage(t, func(t *testing.T, w scaling, launch func()) {
+				stage(t, w, launch)
+				given, err := w.scaler.GiveUp(t.Context(), "web", 1)
+				require.NoError(t, err)
+				require.Equal(t, []int{7, 7, 7}, []int{given.To, w.desired(), w.cached().Desired})
+				require.Subset(t, w.survivors(), w.ids)
+			})
+		})
+	}
+}
+
+func TestGiveUpNamesAnInstanceThatAWSWasQuickToTake(t *testing.T) {
+	withShortage(t, func(t *testing.T, w scaling, launch func()) {
+		w.Inject(belaytest.Before(resizeCall, launch).Once())
+		_, err := w.scaler.GiveUp(t.Context(), "web", 1)
+		require.ErrorIs(t, err, belay.ErrConflict)
+		require.NotContains(t, w.survivors(), belay.Leftovers(err)[0].Resource.ID)
+		require.Equal(t, w.ids[0], belay.Leftovers(err)[0].Resource.ID)
+	})
+}
+
+func TestProtectionClosesTheWindowOfGivingUp(t *testing.T) {
+	withShortage(t, func(t *testing.T, w scaling, launch func()) {
+		w.Inject(belaytest.Before(resizeCall, launch).Once())
+		changed, err := w.scaler.Protect(t.Context(), "web", w.ids)
+		require.NoError(t, err)
+		_, err = w.scaler.GiveUp(t.Context(), "web", 1)
+		require.NoError(t, err)
+		_, err = w.scaler.Unprotect(t.Context(), "web", changed)
+		require.NoError(t, err)
+		require.Equal(t, w.ids, w.survivors())
+	})
+}
+
+func TestUnclearGiveUpIsNamedAndNotRepeated(t *testing.T) {
+	withShortage(t, func(t *testing.T, w scaling, _ func()) {
+		w.Inject(belaytest.Fail(resizeCall).Once())
+		_, err := w.scaler.GiveUp(t.Context(), "web", 1)
+		require.Equal(t, belay.LeftUnknown, belay.Leftovers(err)[0].State)
+		require.Equal(t, 7, w.desired())
+	})
+}
+
+func TestGiveUpKeepsToTheMinimum(t *testing.T) {
+	withShortage(t, func(t *testing.T, w scaling, _ func()) {
+		w.UpdateGroup("web", func(g *belaytest.Group) { g.Min = 7 })
+		_, err := w.scaler.GiveUp(t.Context(), "web", 1, func(o *asg.GiveUpOptions) { o.Timeout = time.Second })
+		require.ErrorIs(t, err, belay.ErrInvalid)
+		require.ErrorContains(t, err, "below the minimum, 7")
+		w.requireNoWrites(t)
+	})
+}

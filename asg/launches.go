@@ -1,0 +1,108 @@
+package asg
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+)
+
+// LaunchFailure is an attempt by a group to launch an instance that came to nothing.
+type LaunchFailure struct {
+	// At is when the attempt began, by AWS's clock.
+	At time.Time `json:"at"`
+	// Reason is AWS's own text, such as a lack of capacity or a missing permission.
+	Reason string `json:"reason"`
+	// Cancelled is true if the launch was called off, as by a launch hook or a
+	// scale-in, and false if it failed.
+	Cancelled bool `json:"cancelled,omitempty"`
+}
+
+// LaunchError is capacity that a group can't launch. Find it with [errors.As].
+type LaunchError struct {
+	// Failures is newest first.
+	Failures []LaunchFailure
+}
+
+// Error gives each distinct reason, newest first, up to three.
+func (e *LaunchError) Error() string {
+	var reasons []string
+	for _, f := range e.Failures {
+		if len(reasons) < 3 && !slices.Contains(reasons, f.Reason) {
+			reasons = append(reasons, f.Reason)
+		}
+	}
+	return "launch failed: " + strings.Join(reasons, "; ")
+}
+
+// LaunchFailures returns the group's failed launches that began at or after since,
+// newest first. AWS keeps six weeks of them. A failure doesn't mean that capacity is
+// still lacking, since AWS tries again: [Group.Unlaunched] says that.
+func (s *Scaler) LaunchFailures(ctx context.Context, group string, since time.Time) (_ []LaunchFailure, err error) {
+	ctx, c := s.begin(ctx, "list failed launches of auto scaling group", group, nil)
+	defer c.op.End(ctx, &err)
+	if c.invalid != nil {
+		return nil, c.invalid
+	}
+	return c.launchFailures(ctx, since)
+}
+
+func (c call) launchFailures(ctx context.Context, since time.Time) ([]LaunchFailure, error) {
+	launches, err := c.launches(ctx, since)
+	var failures []LaunchFailure
+	for _, a := range launches {
+		if cameToNothing(a) {
+			failures = append(failures, LaunchFailure{
+				At: aws.ToTime(a.StartTime), Reason: reasonOf(a), Cancelled: a.StatusCode == types.ScalingActivityStatusCodeCancelled,
+			})
+		}
+	}
+	return failures, err
+}
+
+// launches returns the launches that are running, or began at or after since.
+func (c call) launches(ctx context.Context, since time.Time) ([]types.Activity, error) {
+	var launches []types.Activity
+	in := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &c.group}
+	for {
+		out, err := c.client.DescribeScalingActivities(ctx, in)
+		if err != nil || out == nil {
+			return nil, groupError("autoscaling:DescribeScalingActivities", err)
+		}
+		for _, a := range out.Activities {
+			// Running activities come first and the rest by age, so there is no more to find.
+			if finished(a) && a.StartTime != nil && a.StartTime.Before(since) {
+				return launches, nil
+			}
+			if text := aws.ToString(a.Description); strings.HasPrefix(text, "Launching") && !strings.Contains(text, "into warm pool") {
+				launches = append(launches, a)
+			}
+		}
+		if in.NextToken = out.NextToken; aws.ToString(in.NextToken) == "" {
+			return launches, nil
+		}
+	}
+}
+
+func cameToNothing(a types.Activity) bool {
+	return a.StatusCode == types.ScalingActivityStatusCodeFailed || a.StatusCode == types.ScalingActivityStatusCodeCancelled
+}
+
+func finished(a types.Activity) bool {
+	return cameToNothing(a) || a.StatusCode == types.ScalingActivityStatusCodeSuccessful
+}
+
+func reasonOf(a types.Activity) string {
+	return cmp.Or(aws.ToString(a.StatusMessage), aws.ToString(a.Description), string(a.StatusCode))
+}
+
+var idInText = regexp.MustCompile(`\bi-[0-9a-f]{8,17}\b`)
+
+// instanceOf returns the id that an activity is about, which AWS gives only in its text, or "".
+func instanceOf(a types.Activity) string { return idInText.FindString(aws.ToString(a.Description)) }

@@ -1,0 +1,106 @@
+package asg
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/belay/belay/internal/errclass"
+)
+
+const (
+	// readLag is how long a read is suspected of being older than a change of ours.
+	readLag = time.Minute
+	// ledgerLasts is how long a Scaler remembers the instances that it terminated.
+	ledgerLasts = 10 * time.Minute
+)
+
+func errBehind() error {
+	return errclass.Transient(errors.New("AWS does not show an earlier change to the group yet"))
+}
+
+// ledger is what a Scaler has lately asked of one group. Only the holder of its turn uses it.
+type ledger struct {
+	desired   int                  // as we last left it
+	replaced  map[int]time.Time    // desired sizes that we wrote over, and when
+	sent      map[string]sent      // terminations, by instance id
+	protected map[string]time.Time // instances whose protection we changed, and when
+
+	turn  chan struct{}
+	users int       // holding the turn or waiting for it; guarded by ledgers.mu
+	used  time.Time // likewise
+}
+
+type sent struct {
+	at       time.Time
+	accepted bool // else it may or may not have been applied
+}
+
+func (s sent) recent() bool { return time.Since(s.at) < readLag }
+
+// behind reports whether a read may be older than one of our own changes.
+func (l *ledger) behind(g Group) bool {
+	return (g.Desired != l.desired && time.Since(l.replaced[g.Desired]) < readLag) ||
+		slices.ContainsFunc(g.Instances, func(i Instance) bool { return !i.terminating() && l.sent[i.ID].recent() })
+}
+
+type ledgers struct {
+	mu      sync.Mutex
+	byGroup map[string]*ledger
+}
+
+// take waits for the group's turn, which the caller gives back with release.
+func (all *ledgers) take(ctx context.Context, group string) (l *ledger, release func(), err error) {
+	l = all.join(group)
+	leave := func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		l.users, l.used = l.users-1, time.Now()
+	}
+	select {
+	case l.turn <- struct{}{}:
+	case <-ctx.Done():
+		leave()
+		return nil, nil, errclass.Stopped(ctx, nil)
+	}
+	maps.DeleteFunc(l.replaced, func(_ int, at time.Time) bool { return time.Since(at) >= readLag })
+	maps.DeleteFunc(l.protected, func(_ string, at time.Time) bool { return time.Since(at) >= readLag })
+	maps.DeleteFunc(l.sent, func(_ string, s sent) bool { return time.Since(s.at) >= ledgerLasts })
+	return l, func() {
+		<-l.turn
+		leave()
+	}, nil
+}
+
+func (all *ledgers) join(group string) *ledger {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	l, ok := all.byGroup[group]
+	if !ok {
+		if all.byGroup == nil {
+			all.byGroup = map[string]*ledger{}
+		}
+		maps.DeleteFunc(all.byGroup, func(_ string, l *ledger) bool { return l.users == 0 && time.Since(l.used) >= ledgerLasts })
+		l = &ledger{replaced: map[int]time.Time{}, sent: map[string]sent{}, protected: map[string]time.Time{}, turn: make(chan struct{}, 1)}
+		all.byGroup[group] = l
+	}
+	l.users++
+	return l
+}
+
+// withGroup takes the group's turn, reads it live, and calls change.
+func (c call) withGroup(ctx context.Context, change func(*ledger, Group) error) error {
+	l, release, err := c.ledgers.take(ctx, c.group)
+	if err != nil {
+		return err
+	}
+	defer release()
+	g, err := c.describe(ctx)
+	if err != nil {
+		return err
+	}
+	return change(l, g)
+}

@@ -1,0 +1,192 @@
+package asg
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/remedy"
+)
+
+// ScalerAPI is the part of *autoscaling.Client that a [Scaler] uses.
+type ScalerAPI interface {
+	CacheAPI
+	DescribeScalingActivities(context.Context, *autoscaling.DescribeScalingActivitiesInput, ...func(*autoscaling.Options)) (*autoscaling.DescribeScalingActivitiesOutput, error)
+	SetDesiredCapacity(context.Context, *autoscaling.SetDesiredCapacityInput, ...func(*autoscaling.Options)) (*autoscaling.SetDesiredCapacityOutput, error)
+	SetInstanceProtection(context.Context, *autoscaling.SetInstanceProtectionInput, ...func(*autoscaling.Options)) (*autoscaling.SetInstanceProtectionOutput, error)
+	TerminateInstanceInAutoScalingGroup(context.Context, *autoscaling.TerminateInstanceInAutoScalingGroupInput, ...func(*autoscaling.Options)) (*autoscaling.TerminateInstanceInAutoScalingGroupOutput, error)
+}
+
+// The steps that a [Scaler] reports, beside those of every operation.
+const (
+	StepResize    belay.Step = "resize"    // AWS accepted a desired size; Detail is a [Resize]
+	StepTerminate belay.Step = "terminate" // AWS answered for a batch of instances
+	StepProtect   belay.Step = "protect"   // AWS changed the scale-in protection of a batch
+)
+
+// ScalerOptions configures a [Scaler].
+type ScalerOptions struct {
+	// Cache, if set, shows each change at once. The Scaler never decides anything from it.
+	Cache *Cache
+	// PollInterval is about how long to wait between looks at a group. Zero means 5 s.
+	PollInterval time.Duration
+	// Logger receives every event, and each leftover by name. Nil logs nothing.
+	Logger *slog.Logger
+}
+
+// Scaler changes the capacity of groups, each time from a live read. It is safe
+// for concurrent use. Share one within a program: it makes one change to a group at
+// a time, and knows a read that is older than its own last change for a stale one.
+//
+// AWS has no compare-and-set, so another program's change between that read and
+// the write, or too recent for the read to show, can be overwritten.
+type Scaler struct {
+	client   ScalerAPI
+	cache    *Cache
+	observer observe.Observer
+	interval time.Duration
+	invalid  error // of the options; every call returns it
+	ledgers  ledgers
+}
+
+// NewScaler returns a Scaler. It makes no call and starts no goroutine.
+func NewScaler(client ScalerAPI, opts ...func(*ScalerOptions)) *Scaler {
+	o := check.Options(opts)
+	invalid := check.Default("PollInterval", &o.PollInterval, 5*time.Second)
+	if client == nil {
+		invalid = errclass.Invalid("client", "must not be nil")
+	}
+	return &Scaler{client: client, cache: o.Cache, observer: observe.Observer{Logger: o.Logger}, interval: o.PollInterval, invalid: invalid}
+}
+
+// Group reads one group from AWS, in one call. Like any read it may be a few seconds behind.
+func (s *Scaler) Group(ctx context.Context, name string) (_ Group, err error) {
+	ctx, c := s.begin(ctx, "read auto scaling group", name, nil)
+	defer c.op.End(ctx, &err)
+	if c.invalid != nil {
+		return Group{}, c.invalid
+	}
+	return c.describe(ctx)
+}
+
+// call is one public call about one group.
+type call struct {
+	*Scaler
+	op      *observe.Op
+	group   string
+	invalid error // of the Scaler's options or the group's name
+}
+
+func (s *Scaler) begin(ctx context.Context, name, group string, onEvent func(belay.Event)) (context.Context, call) {
+	c := call{Scaler: s, group: strings.TrimSpace(group)}
+	ctx, c.op = s.observer.Begin(ctx, name, belay.Resource{Kind: belay.KindGroup, ID: c.group}, onEvent)
+	if c.group == "" || utf8.RuneCountInString(c.group) > 255 {
+		c.invalid = errclass.Invalid("group name", "must have 1 to 255 characters")
+	}
+	c.invalid = cmp.Or(s.invalid, c.invalid)
+	return ctx, c
+}
+
+func (c call) describe(ctx context.Context) (Group, error) {
+	in := &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{c.group}}
+	for {
+		out, err := c.client.DescribeAutoScalingGroups(ctx, in)
+		if err != nil {
+			return Group{}, awserr.Wrap("autoscaling:DescribeAutoScalingGroups", err)
+		}
+		if out == nil {
+			return Group{}, errclass.Transient(errors.New("autoscaling:DescribeAutoScalingGroups: the reply is empty"))
+		}
+		for _, described := range out.AutoScalingGroups {
+			if g := newGroup(described); g.Name == c.group {
+				if described.DesiredCapacity == nil {
+					return Group{}, errclass.Transient(errors.New("autoscaling:DescribeAutoScalingGroups: the reply has no desired size"))
+				}
+				return g, nil
+			}
+		}
+		if in.NextToken = out.NextToken; in.NextToken == nil || *in.NextToken == "" {
+			return Group{}, errclass.Final(errors.New("no such group"), belay.ErrNotFound)
+		}
+	}
+}
+
+// changeable refuses a group that we may not change, or that has suspended a
+// process which the change needs.
+func (g Group) changeable(needs ...string) error {
+	switch {
+	case g.Deleting:
+		return conflict("the group is being deleted")
+	case g.Operator != "":
+		return conflict("the group takes changes only from its operator, %s", g.Operator)
+	}
+	for _, process := range needs {
+		if slices.Contains(g.Suspended, process) {
+			return conflict("the group's %s process is suspended", process)
+		}
+	}
+	return nil
+}
+
+// countable refuses a group whose sizes can't be compared with its instances.
+func (g Group) countable() error {
+	if g.Unit != "" {
+		return errclass.Invalid("group", "its desired capacity type is "+g.Unit+", which belay can't count instances in")
+	}
+	return nil
+}
+
+func conflict(format string, args ...any) error {
+	return errclass.Final(fmt.Errorf(format, args...), belay.ErrConflict)
+}
+
+// later is the progress of an operation that has to look again.
+func (s *Scaler) later() belay.Progress { return belay.Progress{RetryAfter: poll.Jitter(s.interval)} }
+
+// show lays a change over the cache, if there is one.
+func (s *Scaler) show(change func(notes)) {
+	if s.cache != nil {
+		s.cache.store.learn(func(n notes) []string {
+			change(n)
+			return nil
+		})
+	}
+}
+
+// failed is the error of a call that had changed something.
+func (c call) failed(cause error, left ...belay.Leftover) error {
+	return &belay.Error{Op: c.op.String(), Cause: cause, Left: left}
+}
+
+// history is the command that shows what a group has done lately, and why.
+func (c call) history() string {
+	return remedy.Command("aws", "autoscaling", "describe-scaling-activities", "--auto-scaling-group-name", c.group, "--max-items", "20")
+}
+
+// sendOnce turns the SDK's retries off, since they would repeat a change whose reply was lost.
+func sendOnce(o *autoscaling.Options) { o.RetryMaxAttempts = 1 }
+
+// groupError is [awserr.Wrap] with the classes that Auto Scaling gives only in words.
+func groupError(action awserr.Action, err error) error {
+	switch err = awserr.Wrap(action, err); {
+	case awserr.Code(err) == "ScalingActivityInProgress":
+		return errclass.Transient(err, belay.ErrConflict)
+	case awserr.Says(err, "name not found"):
+		return errclass.Final(err, belay.ErrNotFound)
+	}
+	return err
+}

@@ -1,0 +1,181 @@
+package asg
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// terminating is one call's way through a termination.
+type terminating struct {
+	call
+	options TerminateOptions
+	targets []*target
+	checked bool // every target has been found in order once
+}
+
+// target is one instance to terminate.
+type target struct {
+	id      string
+	live    Instance // as last listed
+	listed  bool     // by the last read
+	outcome Outcome
+	reason  error
+	doubt   *doubt // while the outcome is unknown
+}
+
+// doubt is a request whose answer doesn't say what it did.
+type doubt struct {
+	since time.Time
+	// answered is true if AWS has finished with it, so that it can't be applied late.
+	answered bool
+	// progressed is true if any instance of its batch has been seen to go.
+	progressed bool
+	// lasting is true once we have stopped looking for it to be applied.
+	lasting bool
+}
+
+// advance reads the group, and requests whatever terminations are still to be made.
+func (t *terminating) advance(ctx context.Context) (belay.Progress, error) {
+	if len(t.targets) == 0 {
+		return belay.Progress{Done: true}, nil
+	}
+	err := t.withGroup(ctx, func(l *ledger, g Group) error {
+		if err := t.locate(ctx, l, g); err != nil {
+			return err
+		}
+		t.settle(l, g)
+		todo, err := t.plan(l, g)
+		if err != nil {
+			return err
+		}
+		t.checked = true
+		return t.send(ctx, l, todo)
+	})
+	if err = cmp.Or(err, t.shortfall()); err != nil {
+		return t.later(), err
+	}
+	if listed := t.count(func(i *target) bool { return i.listed }); t.options.Wait && !t.options.DryRun && listed > 0 {
+		t.op.Emit(ctx, belay.Event{Step: belay.StepWait, Message: "waiting for the instances to leave", Done: len(t.targets) - listed, Total: len(t.targets)})
+		return t.later(), nil
+	}
+	return belay.Progress{Done: true}, nil
+}
+
+func (t *terminating) count(test func(*target) bool) (n int) {
+	for _, i := range t.targets {
+		if test(i) {
+			n++
+		}
+	}
+	return n
+}
+
+// locate finds each target in the group, or confirms that it is in none.
+func (t *terminating) locate(ctx context.Context, l *ledger, g Group) error {
+	members := byID(g.Instances)
+	var absent []string
+	for _, i := range t.targets {
+		var live Instance
+		if live, i.listed = members[i.id]; i.listed {
+			i.live = live
+		} else if !l.sent[i.id].accepted && (i.outcome == OutcomeUntouched || i.outcome == OutcomeUnknown) {
+			absent = append(absent, i.id)
+		}
+	}
+	if err := t.confirmAbsent(ctx, absent); err != nil {
+		return err
+	}
+	if len(absent) > 0 && !t.checked && !t.options.IgnoreNotFound {
+		return notInGroup(absent[0])
+	}
+	return nil
+}
+
+// gone reports whether the last read shows that the target needs no request.
+func (i *target) gone() bool {
+	return !i.listed || (i.live.terminating() && i.live.State != types.LifecycleStateTerminatingRetained)
+}
+
+// settle decides the outcomes that the read decides.
+func (t *terminating) settle(l *ledger, g Group) {
+	var seen []*target
+	for _, i := range t.targets {
+		switch earlier := l.sent[i.id]; {
+		case i.outcome == OutcomeUnknown && i.gone():
+			i.doubt.progressed, seen = true, append(seen, i)
+		case i.outcome != OutcomeUntouched:
+		case earlier.accepted && (earlier.recent() || !i.listed), i.listed && i.gone():
+			i.outcome = OutcomeAlready
+		case !i.listed:
+			i.outcome = OutcomeNotFound
+		}
+	}
+	if !l.behind(g) || len(seen) > 0 {
+		l.desired = g.Desired
+	}
+	t.accept(l, seen)
+
+	for _, i := range t.targets {
+		switch d := i.doubt; {
+		case i.outcome != OutcomeUnknown || time.Since(d.since) < readLag:
+		case d.answered && !d.progressed:
+			i.outcome = OutcomeRefused
+		case d.answered || !t.options.Decrement:
+			i.outcome, i.reason = OutcomeUntouched, nil // asking again can do no harm
+		default:
+			d.lasting = true
+		}
+	}
+}
+
+// plan returns the targets that need a request, having checked them as a whole.
+func (t *terminating) plan(l *ledger, g Group) ([]*target, error) {
+	todo := slices.DeleteFunc(slices.Clone(t.targets), func(i *target) bool { return i.outcome != OutcomeUntouched })
+	if len(todo) == 0 {
+		return nil, nil
+	}
+	units := 0
+	for _, i := range todo {
+		switch {
+		case l.sent[i.id].recent():
+			return nil, errBehind() // another call's request is in doubt
+		case i.live.Leaving() && !i.live.terminating():
+			return nil, conflict("instance %s is %s", i.id, i.live.State)
+		case t.options.Decrement && !i.live.counts():
+			return nil, conflict("instance %s is %s and not part of the desired size, so a decrement would terminate another", i.id, i.live.State)
+		}
+		units += i.live.units()
+	}
+	if !t.options.Decrement {
+		return todo, g.changeable("Terminate", "Launch")
+	}
+	if err := cmp.Or(g.changeable("Terminate"), g.countable()); err != nil || l.desired-units >= g.Min {
+		return todo, err
+	}
+	if l.behind(g) {
+		return nil, errBehind()
+	}
+	return nil, errclass.Invalid("instances", fmt.Sprintf("%d less than the desired size, %d, is below the minimum, %d", units, g.Desired, g.Min))
+}
+
+// shortfall returns the reason for a target that is not terminating. One that may
+// yet be cleared up comes first, so that the results are complete when the call ends.
+func (t *terminating) shortfall() (err error) {
+	for _, i := range t.targets {
+		switch {
+		case i.outcome == OutcomeUnknown && !i.doubt.lasting:
+			return errclass.Transient(i.reason)
+		case i.reason != nil && err == nil:
+			err = errclass.Final(fmt.Errorf("instance %s: %w", i.id, i.reason))
+		}
+	}
+	return err
+}

@@ -12,4 +12,7 @@
 //
 // Reconcilers use the steps instead: [Manager.StartCreate], [Manager.CheckCreate]
 // and [Manager.AbortCreate]; [Manager.StartDelete] and [Manager.CheckDelete].
+//
+// An [Updater] scales a node group and updates its configuration or version. It
+// judges by the update's own status, and undoes nothing, because EKS can't.
 package nodegroup

@@ -69,9 +69,13 @@ func (t target) leftover(state belay.LeftState, reason error) belay.Leftover {
 
 // describe returns the node group that has the target's name, or nil if this read shows none.
 func (m *Manager) describe(ctx context.Context, t target) (*types.Nodegroup, error) {
+	return describe(ctx, m.client, t)
+}
+
+func describe(ctx context.Context, client eks.DescribeNodegroupAPIClient, t target) (*types.Nodegroup, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	out, err := m.client.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &t.cluster, NodegroupName: &t.name})
+	out, err := client.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &t.cluster, NodegroupName: &t.name})
 	switch err = awserr.Wrap("eks:DescribeNodegroup", err); {
 	case noSuchGroup(err):
 		return nil, nil

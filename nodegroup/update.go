@@ -1,0 +1,165 @@
+package nodegroup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/poll"
+)
+
+const opUpdate = "update node group"
+
+// updating is one call's way through an update.
+type updating struct {
+	*Updater
+	op      *observe.Op
+	request updateRequest
+	token   string
+	update  Update
+	unsure  bool // a request may have begun an update whose id we never heard
+}
+
+func (u *Updater) run(ctx context.Context, r updateRequest, o UpdateOptions) (_ Update, err error) {
+	ctx, op := u.observer.Begin(ctx, opUpdate, r.subject.resource(), o.OnEvent)
+	defer op.End(ctx, &err)
+	if err := cmp.Or(u.invalid, r.invalid, check.Default("Timeout", &o.Timeout, time.Hour)); err != nil {
+		return Update{}, err
+	}
+	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
+	defer cancel()
+
+	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), update: r.subject}
+	err = poll.Until(ctx, op, func(ctx context.Context) (belay.Progress, error) {
+		step := w.look
+		if w.update.ID == "" {
+			step = w.send
+		}
+		err := step(ctx)
+		return w.update.Progress, err
+	})
+	return w.update, w.explain(err)
+}
+
+func (u *Updater) start(ctx context.Context, r updateRequest, o UpdateOptions) (_ Update, err error) {
+	ctx, op := u.observer.Begin(ctx, opUpdate, r.subject.resource(), o.OnEvent)
+	defer op.End(ctx, &err)
+	if err := cmp.Or(u.invalid, r.invalid); err != nil {
+		return Update{}, err
+	}
+	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), update: r.subject}
+	err = w.send(ctx)
+	return w.update, w.explain(err)
+}
+
+// CheckUpdate looks at an update once, given at least its Cluster, Nodegroup and
+// ID. It is Done when the update itself has succeeded, whatever the node group's
+// status. An update that failed or was cancelled gives an [*UpdateError].
+func (u *Updater) CheckUpdate(ctx context.Context, update Update, opts ...func(*UpdateOptions)) (_ Update, err error) {
+	ctx, op := u.observer.Begin(ctx, opUpdate, update.resource(), check.Options(opts).OnEvent)
+	defer op.End(ctx, &err)
+	t, err := newTarget(update.Cluster, update.Nodegroup)
+	if err := cmp.Or(u.invalid, err); err != nil {
+		return update, err
+	}
+	update.Cluster, update.Nodegroup, update.ID = t.cluster, t.name, strings.TrimSpace(update.ID)
+	if update.ID == "" {
+		return update, errclass.Invalid("update ID", "it is empty")
+	}
+	w := &updating{Updater: u, op: op, update: update}
+	var failed *UpdateError
+	if err = w.look(ctx); errors.As(err, &failed) {
+		err = w.explain(err)
+	}
+	return w.update, err
+}
+
+// send requests the update. After an unclear outcome it repeats the very same
+// request, which EKS answers with the update that it began, if it did.
+func (w *updating) send(ctx context.Context) error {
+	if !w.unsure {
+		if err := w.prepare(ctx); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	begun, err := w.request.send(ctx, w.token)
+	var busy *types.ResourceInUseException
+	switch {
+	case errors.As(err, &busy) && w.unsure:
+		// It may be busy with our own update, and waiting to ask again would run that twice.
+		return errclass.Final(err, belay.ErrConflict)
+	case errors.As(err, &busy):
+		return errclass.Transient(err, belay.ErrConflict)
+	case err != nil:
+		w.unsure = w.unsure || !awserr.Rejected(err)
+		return err
+	case begun == nil || aws.ToString(begun.Id) == "":
+		w.unsure = true
+		return errors.New("EKS accepted the update, but gave no id for it")
+	}
+	w.update.ID, w.update.Requested = *begun.Id, time.Now()
+	w.op.Step(ctx, StepUpdate, "EKS accepted update "+w.update.ID)
+	return w.judge(ctx, begun)
+}
+
+// prepare fits the request to the live node group.
+func (w *updating) prepare(ctx context.Context) error {
+	live, err := describeExisting(ctx, w.client, target{cluster: w.update.Cluster, name: w.update.Nodegroup})
+	if err != nil {
+		return err
+	}
+	switch live.Status {
+	case types.NodegroupStatusCreateFailed, types.NodegroupStatusDeleting, types.NodegroupStatusDeleteFailed:
+		return errclass.Final(fmt.Errorf("it is %s", live.Status), belay.ErrConflict)
+	default:
+		return w.request.fit(live)
+	}
+}
+
+func (w *updating) look(ctx context.Context) error {
+	u := &w.update
+	u.Progress = belay.Progress{RetryAfter: poll.Jitter(w.interval)}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	out, err := w.client.DescribeUpdate(ctx, &eks.DescribeUpdateInput{Name: &u.Cluster, NodegroupName: &u.Nodegroup, UpdateId: &u.ID})
+	err = awserr.Wrap("eks:DescribeUpdate", err)
+	switch {
+	case errors.Is(err, belay.ErrNotFound) && time.Since(u.Requested) < readLag:
+	case err != nil:
+		return err
+	case out != nil && out.Update != nil:
+		return w.judge(ctx, out.Update)
+	}
+	w.op.Step(ctx, belay.StepWait, "waiting for EKS to show update "+u.ID)
+	return nil
+}
+
+// judge takes in what EKS says of the update. A status that we don't know is waited on.
+func (w *updating) judge(ctx context.Context, seen *types.Update) error {
+	u := &w.update
+	u.Status, u.Type, u.Progress = seen.Status, cmp.Or(seen.Type, u.Type), belay.Progress{}
+	switch seen.Status {
+	case types.UpdateStatusSuccessful:
+		u.Done = true
+	case types.UpdateStatusFailed, types.UpdateStatusCancelled:
+		return &UpdateError{ID: u.ID, Status: seen.Status, Errors: seen.Errors}
+	default:
+		u.RetryAfter = poll.Jitter(w.interval)
+		w.op.Step(ctx, belay.StepWait, fmt.Sprintf("update %s is %s", u.ID, seen.Status))
+	}
+	return nil
+}

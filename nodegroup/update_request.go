@@ -1,0 +1,113 @@
+package nodegroup
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/mark"
+)
+
+// updateRequest is what differs between the kinds of update.
+type updateRequest struct {
+	subject Update // before it has an id
+	invalid error
+	input   []byte // the caller's, in a form that is the same whenever it is
+	// fit settles what will be sent, given the live node group.
+	fit  func(live *types.Nodegroup) error
+	send func(ctx context.Context, token string) (*types.Update, error)
+}
+
+func newUpdateRequest[In any](kind types.UpdateType, in *In, cluster, name, token *string) updateRequest {
+	t, err := newTarget(aws.ToString(cluster), aws.ToString(name))
+	r := updateRequest{subject: Update{Cluster: t.cluster, Nodegroup: t.name, Type: kind}}
+	r.input, r.invalid = json.Marshal(in)
+	if token != nil {
+		r.invalid = errclass.Invalid("ClientRequestToken", "it is chosen by belay; set UpdateOptions.Key instead")
+	}
+	r.invalid = cmp.Or(err, r.invalid)
+	return r
+}
+
+// token is fresh without a key. With one it depends on the input too, so that a
+// changed input is never answered with the update that an earlier one began.
+func (r updateRequest) token(key string) string {
+	return "belay-" + mark.Digest(fmt.Sprintf("%q %s %s", cmp.Or(key, rand.Text()), r.subject.Type, r.input))
+}
+
+func (u *Updater) configRequest(in *eks.UpdateNodegroupConfigInput) updateRequest {
+	if in == nil {
+		return updateRequest{invalid: errclass.Invalid("input", "it is nil")}
+	}
+	r, sent := newUpdateRequest(types.UpdateTypeConfigUpdate, in, in.ClusterName, in.NodegroupName, in.ClientRequestToken), *in
+	r.fit = func(live *types.Nodegroup) (err error) {
+		sent.ScalingConfig, err = fitSizes(in.ScalingConfig, live.ScalingConfig)
+		return err
+	}
+	r.send = func(ctx context.Context, token string) (*types.Update, error) {
+		sent.ClusterName, sent.NodegroupName, sent.ClientRequestToken = &r.subject.Cluster, &r.subject.Nodegroup, &token
+		out, err := u.client.UpdateNodegroupConfig(ctx, &sent, sendOnce)
+		if err != nil || out == nil {
+			return nil, awserr.Wrap("eks:UpdateNodegroupConfig", err)
+		}
+		return out.Update, nil
+	}
+	return r
+}
+
+func (u *Updater) versionRequest(in *eks.UpdateNodegroupVersionInput) updateRequest {
+	if in == nil {
+		return updateRequest{invalid: errclass.Invalid("input", "it is nil")}
+	}
+	r, sent := newUpdateRequest(types.UpdateTypeVersionUpdate, in, in.ClusterName, in.NodegroupName, in.ClientRequestToken), *in
+	r.fit = func(*types.Nodegroup) error { return nil }
+	r.send = func(ctx context.Context, token string) (*types.Update, error) {
+		sent.ClusterName, sent.NodegroupName, sent.ClientRequestToken = &r.subject.Cluster, &r.subject.Nodegroup, &token
+		out, err := u.client.UpdateNodegroupVersion(ctx, &sent, sendOnce)
+		if err != nil || out == nil {
+			return nil, awserr.Wrap("eks:UpdateNodegroupVersion", err)
+		}
+		return out.Update, nil
+	}
+	return r
+}
+
+// fitSizes returns the sizes to send. It adds a desired size only to follow the
+// minimum up, since sending back the live one would undo an autoscaler's change.
+func fitSizes(wanted, live *types.NodegroupScalingConfig) (*types.NodegroupScalingConfig, error) {
+	if wanted == nil {
+		return nil, nil
+	}
+	sizes, live := *wanted, cmp.Or(live, &types.NodegroupScalingConfig{})
+	if sizes.DesiredSize == nil && live.DesiredSize != nil && aws.ToInt32(sizes.MinSize) > *live.DesiredSize {
+		sizes.DesiredSize = sizes.MinSize
+	}
+	least := aws.ToInt32(cmp.Or(sizes.MinSize, live.MinSize))
+	most, desired := cmp.Or(sizes.MaxSize, live.MaxSize), cmp.Or(sizes.DesiredSize, live.DesiredSize)
+	switch {
+	case wanted.MinSize == nil && wanted.MaxSize == nil && wanted.DesiredSize == nil:
+		return nil, errclass.Invalid("ScalingConfig", "it sets no size")
+	case least < 0:
+		return nil, errclass.Invalid("MinSize", fmt.Sprintf("%d is negative", least))
+	case most == nil || desired == nil:
+		// EKS did not give them, so it alone can judge.
+	case *most < 1:
+		return nil, errclass.Invalid("MaxSize", fmt.Sprintf("%d is below 1", *most))
+	case least > *most:
+		return nil, errclass.Invalid("MinSize", fmt.Sprintf("%d is above the maximum size, %d", least, *most))
+	case *desired > *most && wanted.DesiredSize == nil:
+		return nil, errclass.Invalid("MaxSize", fmt.Sprintf(
+			"%d is below the desired size, %d; set DesiredSize too if nodes may be terminated", *most, *desired))
+	case *desired > *most || *desired < least:
+		return nil, errclass.Invalid("DesiredSize", fmt.Sprintf("%d is not from %d to %d", *desired, least, *most))
+	}
+	return &sizes, nil
+}

@@ -1,0 +1,78 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/belay/belay"
+)
+
+const (
+	// askAgain is a step's pause while pods are stopping, and askLater while none is.
+	askAgain = 2 * time.Second
+	askLater = 5 * time.Second
+)
+
+// Evict asks each pod to leave that can be asked now, and says what remains. It
+// is done when it finds nothing left to wait for. The node must be under the
+// caller's cordon, or the error is [ErrNotCordoned]; if the Node was deleted and
+// the options pin its identity, Evict carries on with the pods bound to it.
+func (m *Manager) Evict(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
+	return m.step(ctx, "evict from node", node, opts, evict)
+}
+
+// Check is [Manager.Evict] without the evictions. It is done only if live reads
+// show that the node is the expected one, under the caller's cordon, and empty as
+// the options define it. Call it just before destroying the node.
+func (m *Manager) Check(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
+	dryRun := func(o *DrainOptions) { o.DryRun = true }
+	return m.step(ctx, "check node", node, append(slices.Clip(opts), dryRun), evict)
+}
+
+func evict(ctx context.Context, j *job) (belay.Progress, error) {
+	j.pods.stateless = true
+	if err := j.look(ctx); err != nil {
+		return belay.Progress{}, err
+	}
+	if err := cmp.Or(j.standing(), j.pods.refusal()); err != nil {
+		return belay.Progress{}, err
+	}
+	// A deleted Node took the time of its cordon along, so nothing on it is forced.
+	return j.once(ctx, cmp.Or(j.since, time.Now()))
+}
+
+// once removes the pods that can be removed now, each with one try, and does not wait for them.
+func (j *job) once(ctx context.Context, began time.Time) (belay.Progress, error) {
+	if j.drained() {
+		return belay.Progress{Done: true}, nil
+	}
+	r := j.newRun(ctx, began)
+	defer r.stop()
+	r.single, r.ledger = true, newLedger()
+	r.ledger.frozen = true
+	if j.pods.needBudgets() {
+		budgets, _, err := budgetSource(j.m.client).List(ctx)
+		if err != nil {
+			r.warnOfBudgets(err)
+		}
+		r.ledger.replace(budgets)
+	}
+	for r.advance(); r.flying > 0; r.advance() {
+		<-r.inbox.bell
+		r.inbox.deliver()
+	}
+	if err := cmp.Or(r.fatal, r.trouble); err != nil {
+		return belay.Progress{}, err
+	}
+	r.reportWait()
+	pause := askLater
+	if slices.ContainsFunc(j.blockers(), func(b Blocker) bool { return b.Reason == BlockedStopping || b.Reason == BlockedVolumes }) {
+		pause = askAgain
+	}
+	if !r.alarm.IsZero() {
+		pause = min(pause, max(time.Until(r.alarm), time.Second))
+	}
+	return belay.Progress{RetryAfter: pause}, nil
+}

@@ -1,0 +1,105 @@
+package drain
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+const (
+	// echoWithin is how soon a budget's status should show an accepted eviction.
+	echoWithin = time.Second
+	// retryBlind paces evictions when a budget's status can't be relied on.
+	retryBlind = 5 * time.Second
+	// retryQuiet paces them while a watched budget stays spent, in case the watch has gone silent.
+	retryQuiet = 30 * time.Second
+)
+
+// gate lets evictions through one budget, as many as it allows and one at a
+// time: concurrent ones conflict in the API server, which then sleeps on them.
+// Its ledger's lock guards it.
+type gate struct {
+	// budget is nil if it is known only from a refusal.
+	budget   *policyv1.PodDisruptionBudget
+	selector labels.Selector
+
+	busy bool
+	// unseen counts our evictions that the budget's status does not show yet.
+	unseen int32
+	// refused is true if the API server has refused an eviction since the last status.
+	refused bool
+	// moved is true if a status has come since the eviction in flight was sent.
+	moved bool
+	// last is the time of the last status or answer.
+	last time.Time
+	// waiting holds the bells of the drains to wake on any change.
+	waiting map[chan<- struct{}]bool
+}
+
+func newGate() *gate {
+	return &gate{selector: labels.Nothing(), waiting: map[chan<- struct{}]bool{}}
+}
+
+func (g *gate) update(budget *policyv1.PodDisruptionBudget) {
+	if g.budget != nil {
+		g.unseen = max(g.unseen-max(g.budget.Status.DisruptionsAllowed-budget.Status.DisruptionsAllowed, 0), 0)
+	}
+	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+	if err != nil {
+		selector = labels.Nothing() // as the API server has it
+	}
+	g.budget, g.selector, g.refused, g.moved, g.last = budget, selector, false, true, time.Now()
+	g.wake()
+}
+
+func (g *gate) wake() {
+	for bell := range g.waiting {
+		ring(bell)
+	}
+	clear(g.waiting)
+}
+
+// allowed returns how many evictions the budget's status allows, whatever we have sent since.
+func (g *gate) allowed() int32 {
+	if g.budget.Status.ObservedGeneration < g.budget.Generation {
+		return 0
+	}
+	return g.budget.Status.DisruptionsAllowed
+}
+
+// spent reports whether an eviction would be refused now, as far as we know.
+func (g *gate) spent() bool { return g.refused || (g.budget != nil && g.allowed() <= g.unseen) }
+
+// probeAt returns when to try a spent budget anyway.
+func (g *gate) probeAt(blind bool) time.Time {
+	switch {
+	case !g.refused && g.allowed() > 0:
+		return g.last.Add(echoWithin)
+	case blind || g.budget == nil || g.allowed() > 0:
+		return g.last.Add(retryBlind)
+	}
+	return g.last.Add(retryQuiet)
+}
+
+// exempts reports whether the budget lets an unready pod go without spending anything.
+func (g *gate) exempts(pod *corev1.Pod) bool {
+	if ready(pod) {
+		return false
+	}
+	policy, status := g.budget.Spec.UnhealthyPodEvictionPolicy, g.budget.Status
+	return (policy != nil && *policy == policyv1.AlwaysAllow) ||
+		(status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy)
+}
+
+// numbers returns the budget as it will be once it shows our evictions.
+func (g *gate) numbers() Budget {
+	return Budget{
+		Namespace: g.budget.Namespace, Name: g.budget.Name,
+		DisruptionsAllowed: max(g.allowed()-g.unseen, 0),
+		CurrentHealthy:     max(g.budget.Status.CurrentHealthy-g.unseen, 0),
+		DesiredHealthy:     g.budget.Status.DesiredHealthy,
+	}
+}

@@ -1,0 +1,50 @@
+package drain
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// deadlineMargin is kept free before a deadline, for the kubelet to kill a pod and report it gone.
+const deadlineMargin = 5 * time.Second
+
+// fullGrace returns how many seconds pod gets to stop when there is no hurry.
+func (s settings) fullGrace(pod *corev1.Pod) int64 {
+	switch {
+	case s.GracePeriod > 0:
+		return int64((s.GracePeriod + time.Second - 1) / time.Second)
+	case pod.Spec.TerminationGracePeriodSeconds != nil:
+		return min(*pod.Spec.TerminationGracePeriodSeconds, int64(longest/time.Second))
+	}
+	return corev1.DefaultTerminationGracePeriodSeconds
+}
+
+// lastCall returns the last moment at which pod can be evicted with its full grace, or zero if there is no deadline.
+func (s settings) lastCall(pod *corev1.Pod) time.Time {
+	if s.Deadline.IsZero() {
+		return time.Time{}
+	}
+	return s.Deadline.Add(-deadlineMargin - time.Duration(s.fullGrace(pod))*time.Second)
+}
+
+// grace returns the seconds to ask for now, or nil for the pod's own. It is never
+// cut to zero, which would remove the pod without waiting for the kubelet.
+func (s settings) grace(pod *corev1.Pod) *int64 {
+	seconds := s.fullGrace(pod)
+	if !s.Deadline.IsZero() {
+		from := time.Now()
+		if pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil {
+			// The API server counts a shortened period from the first deletion.
+			seconds = *pod.DeletionGracePeriodSeconds
+			from = pod.DeletionTimestamp.Add(-time.Duration(seconds) * time.Second)
+		}
+		if fits := max(int64(s.Deadline.Add(-deadlineMargin).Sub(from)/time.Second), 1); fits < seconds {
+			return &fits
+		}
+	}
+	if s.GracePeriod > 0 {
+		return &seconds
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"golang.org/x/sync/semaphore"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/observe"
+)
+
+// The steps that this package reports, besides the root package's. While a drain
+// waits it reports [belay.StepWait] every few seconds, with [Blockers] as Detail.
+const (
+	StepCordon   belay.Step = "cordon"   // the node was cordoned
+	StepUncordon belay.Step = "uncordon" // our cordon was lifted
+	StepEvict    belay.Step = "evict"    // a pod's eviction or deletion was accepted; Detail is a [Pod]
+	StepGone     belay.Step = "gone"     // a pod has gone; Detail is a [Pod]
+	StepBlocked  belay.Step = "blocked"  // a pod is held up for a new reason; Detail is a [Blocker]
+)
+
+// Errors to match with [errors.Is]. All but ErrRefused also match [belay.ErrConflict].
+var (
+	// ErrRefused is a pod that the options don't allow to be removed, such as one with no controller.
+	ErrRefused = errors.New("refusing to remove pods")
+	// ErrReplaced is a Node that has the expected name, but another UID or provider ID.
+	ErrReplaced = errors.New("another node has taken the name")
+	// ErrNotCordoned is a node whose cordon is missing, has run out, or is no longer the caller's.
+	ErrNotCordoned = errors.New("the node is not cordoned by this caller")
+	// ErrDoomed is a node that was cordoned with [DrainOptions.Doomed].
+	ErrDoomed = errors.New("the node is doomed")
+)
+
+// Drainer is the blocking form, for callers to embed or fake.
+type Drainer interface {
+	Drain(ctx context.Context, node string, opts ...func(*DrainOptions)) (*Report, error)
+}
+
+// Cordoner is the steps that make and lift a cordon.
+type Cordoner interface {
+	Cordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error)
+	Uncordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error)
+}
+
+// Evicter is the steps that empty a cordoned node.
+type Evicter interface {
+	Evict(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error)
+	Check(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error)
+}
+
+// Options configures a [Manager].
+type Options struct {
+	// Logger receives every event. Nil logs nothing.
+	Logger *slog.Logger
+}
+
+const (
+	// requestsPerNode is how many evictions one drain has in flight.
+	requestsPerNode = 8
+	// requestsPerManager keeps the queue at the client's rate limiter short, so
+	// that a cordon does not wait behind the evictions of a thousand drains.
+	requestsPerManager = 64
+)
+
+// Manager drains the nodes of one cluster. It is safe for concurrent use, and
+// should be shared: drains that overlap in time use one watch on disruption
+// budgets, which the last of them stops, and take turns at each budget.
+type Manager struct {
+	client   kubernetes.Interface
+	observer observe.Observer
+	requests *semaphore.Weighted
+	budgets  sharedLedger
+}
+
+// New returns a Manager. It makes no request.
+func New(client kubernetes.Interface, opts ...func(*Options)) *Manager {
+	o := check.Options(opts)
+	return &Manager{
+		client:   client,
+		observer: observe.Observer{Logger: o.Logger},
+		requests: semaphore.NewWeighted(requestsPerManager),
+	}
+}

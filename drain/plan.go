@@ -1,0 +1,93 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// DoNotDisrupt reports whether a pod asks Karpenter or Cluster Autoscaler to
+// leave it alone. It is meant for [DrainOptions.WaitFor].
+func DoNotDisrupt(pod *corev1.Pod) bool {
+	if pod == nil {
+		return false
+	}
+	karpenter := clean(pod.Annotations["karpenter.sh/do-not-disrupt"])
+	if lasts, err := time.ParseDuration(karpenter); err == nil && lasts > 0 {
+		if pod.Status.StartTime == nil || time.Since(pod.Status.StartTime.Time) < lasts {
+			return true
+		}
+	}
+	return karpenter == "true" ||
+		clean(pod.Annotations["karpenter.sh/do-not-evict"]) == "true" ||
+		clean(pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"]) == "false"
+}
+
+// verdict is what to do with a pod, and why.
+type verdict struct {
+	action  Action
+	reason  Reason
+	message string
+}
+
+// judge applies the options to a pod. A replacement is a DaemonSet's pod that
+// stands in for one already evicted.
+func (s settings) judge(pod *corev1.Pod, replacement bool) verdict {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	daemon := daemonSet(pod) != "" && !finished(pod)
+	switch {
+	case !s.selector.Matches(labels.Set(pod.Labels)):
+		return verdict{ActionSkip, ReasonNotSelected, "the pod selector does not match it"}
+	case mirror:
+		return verdict{ActionSkip, ReasonMirror, "it is a mirror pod"}
+	case daemon && s.DaemonSets == DaemonSetsLeave:
+		return verdict{ActionSkip, ReasonDaemonSet, "a DaemonSet runs it"}
+	case replacement && s.DaemonSets == DaemonSetsEvict:
+		return verdict{ActionSkip, ReasonDaemonSet, "its DaemonSet has put it back"}
+	}
+	if s.Filter != nil {
+		switch action, reason := s.Filter(pod); action {
+		case "":
+		case ActionEvict, ActionDelete, ActionSkip, ActionRefuse:
+			return verdict{action, ReasonFilter, cmp.Or(reason, "the filter says so")}
+		default:
+			return verdict{ActionRefuse, ReasonFilter, fmt.Sprintf("the filter gave the unknown action %q", action)}
+		}
+	}
+	return s.weigh(pod)
+}
+
+// weigh says what removing a pod would cost, and whether the options allow that.
+func (s settings) weigh(pod *corev1.Pod) verdict {
+	remove := ActionEvict
+	if s.Delete {
+		remove = ActionDelete
+	}
+	unmanaged := metav1.GetControllerOfNoCopy(pod) == nil
+	emptyDir := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
+	daemon := daemonSet(pod) != ""
+	switch {
+	case finished(pod):
+		return verdict{remove, ReasonFinished, "it has finished"}
+	case pod.DeletionTimestamp != nil:
+		return verdict{remove, ReasonTerminating, "it is already being deleted"}
+	case daemon && s.DaemonSets == DaemonSetsRefuse:
+		return verdict{ActionRefuse, ReasonDaemonSet, "a DaemonSet runs it (see DaemonSets)"}
+	case unmanaged && !s.AllowUnmanaged:
+		return verdict{ActionRefuse, ReasonUnmanaged, "no controller would recreate it (see AllowUnmanaged)"}
+	case emptyDir && !s.AllowEmptyDir:
+		return verdict{ActionRefuse, ReasonEmptyDir, "its emptyDir data would be lost (see AllowEmptyDir)"}
+	case unmanaged:
+		return verdict{remove, ReasonUnmanaged, "no controller will recreate it"}
+	case emptyDir:
+		return verdict{remove, ReasonEmptyDir, "its emptyDir data will be lost"}
+	case daemon:
+		return verdict{remove, ReasonDaemonSet, "a DaemonSet runs it, so it goes last"}
+	}
+	return verdict{remove, ReasonManaged, "its controller will recreate it"}
+}

@@ -1,0 +1,189 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// podID tells pods apart. The fake clientset sets no UIDs, so the name is part of it.
+type podID struct {
+	namespace, name string
+	uid             types.UID
+}
+
+func idOf(pod *corev1.Pod) podID { return podID{pod.Namespace, pod.Name, pod.UID} }
+
+// tracked is a pod that was seen on the node.
+type tracked struct {
+	Pod
+	pod *corev1.Pod // nil once gone
+	// replacement is a DaemonSet's pod that stands in for one already evicted.
+	replacement bool
+
+	flying bool // a request for it is in flight
+	// accepted is the kinds of request that were accepted for it.
+	accepted []requestKind
+	// unanswered is what the last request did, if it got through unseen.
+	unanswered Outcome
+	// setback is why the last request failed, or why the first is put off.
+	setback   *Blocker
+	notBefore time.Time
+	pauses    backoff.BackOff
+	// blocker is why it is still there, if that has been worked out.
+	blocker *Blocker
+	// reported is the reason that the last event gave.
+	reported BlockReason
+}
+
+// awaited reports whether the drain is not done while p is there.
+func (p *tracked) awaited() bool { return !p.Gone && p.Action != ActionSkip }
+
+// leaving reports whether p is on its way out.
+func (p *tracked) leaving() bool { return len(p.accepted) > 0 || p.pod.DeletionTimestamp != nil }
+
+func (p *tracked) set(v verdict) { p.Action, p.Reason, p.Message = v.action, v.reason, v.message }
+
+// roster is every pod that a job has seen on its node.
+type roster struct {
+	// stateless is true in a step, which does not know what earlier steps evicted.
+	stateless bool
+	// version is the resource version of the last list.
+	version string
+	all     []*tracked // in the order first seen
+	present map[podID]*tracked
+	// asked is true once any pod was asked to leave, and daemons holds the DaemonSets of those that were.
+	asked   bool
+	daemons map[string]bool
+}
+
+// listed brings the roster up to date with a whole list.
+func (j *job) listed(ctx context.Context, pods []*corev1.Pod) {
+	there := make(map[podID]bool, len(pods))
+	for _, pod := range pods {
+		there[idOf(pod)] = true
+		j.changed(ctx, pod, false)
+	}
+	for _, p := range j.pods.all {
+		if !p.Gone && !there[idOf(p.pod)] {
+			j.changed(ctx, p.pod, true)
+		}
+	}
+}
+
+// changed brings the roster up to date with one pod.
+func (j *job) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
+	p := j.pods.present[idOf(pod)]
+	gone = gone || pod.Spec.NodeName != j.name
+	switch {
+	case p == nil && gone:
+		return
+	case p == nil:
+		p = j.admit(pod)
+	case gone:
+		delete(j.pods.present, idOf(pod))
+		p.Gone, p.pod, p.blocker = true, nil, nil
+	default:
+		p.pod = pod
+		if !p.leaving() && !p.flying {
+			p.set(j.o.judge(pod, p.replacement))
+		} else if p.Action == ActionRefuse {
+			p.set(j.o.weigh(pod))
+		}
+	}
+	if p.Outcome == OutcomeUnknown && (gone || pod.DeletionTimestamp != nil) {
+		p.Outcome = p.unanswered
+	}
+	if gone && p.Action != ActionSkip {
+		j.emit(ctx, belay.Event{Step: StepGone, Resource: p.resource(), Message: "gone", Detail: p.Pod})
+	}
+}
+
+func (j *job) admit(pod *corev1.Pod) *tracked {
+	p := &tracked{Pod: Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Outcome: OutcomeUntouched}, pod: pod}
+	if owner := daemonSet(pod); owner != "" {
+		p.replacement = j.pods.daemons[owner] || (j.pods.stateless && !j.since.IsZero() && pod.CreationTimestamp.After(j.since))
+	}
+	p.set(j.o.judge(pod, p.replacement))
+	if j.pods.asked {
+		// It tolerates the cordon or names the node. Evicting each replacement at once would be a storm.
+		p.notBefore = time.Now().Add(askLater)
+		p.setback = &Blocker{Reason: BlockedReturning, Message: "it landed despite the cordon, and its controller may keep putting it back"}
+	}
+	if j.pods.present == nil {
+		j.pods.present, j.pods.daemons = map[podID]*tracked{}, map[string]bool{}
+	}
+	j.pods.all, j.pods.present[idOf(pod)] = append(j.pods.all, p), p
+	return p
+}
+
+// emit reports an event with the count of pods that have gone.
+func (j *job) emit(ctx context.Context, e belay.Event) {
+	e.Done, e.Total = j.pods.progress()
+	j.op.Emit(ctx, e)
+}
+
+func (r *roster) progress() (gone, total int) {
+	for _, p := range r.all {
+		if p.Action != ActionSkip {
+			total++
+			if p.Gone {
+				gone++
+			}
+		}
+	}
+	return gone, total
+}
+
+func (r *roster) removed() (n int) {
+	for _, p := range r.all {
+		if p.Outcome != OutcomeUntouched {
+			n++
+		}
+	}
+	return n
+}
+
+func (r *roster) needBudgets() bool {
+	return slices.ContainsFunc(r.all, func(p *tracked) bool { return p.awaited() && p.Action == ActionEvict && !p.leaving() })
+}
+
+// refused is a pod as an error names it.
+type refused Pod
+
+func (p refused) String() string { return Pod(p).resource().String() + ": " + p.Message }
+
+// refusal names the pods that the options don't allow to be removed.
+func (r *roster) refusal() error {
+	var pods []refused
+	for _, p := range r.all {
+		if !p.Gone && p.Action == ActionRefuse {
+			pods = append(pods, refused(p.Pod))
+		}
+	}
+	if len(pods) == 0 {
+		return nil
+	}
+	return errclass.Final(fmt.Errorf("%w: %s", ErrRefused, summary(pods, "; ")))
+}
+
+func (r *roster) report() []Pod {
+	var pods []Pod
+	for _, p := range r.all {
+		pods = append(pods, p.Pod)
+	}
+	slices.SortStableFunc(pods, func(a, b Pod) int {
+		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+	})
+	return pods
+}

@@ -1,0 +1,150 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// overdueAfter is how long a healthy kubelet may take, after the grace period, to report a pod gone.
+const overdueAfter = 10 * time.Second
+
+// advance sends every request that is due, works out what holds up each other pod, and sets the alarm.
+func (r *run) advance() {
+	r.alarm = time.Time{}
+	r.excuse()
+	if r.fatal == nil {
+		r.fatal = r.pods.refusal()
+	}
+	if r.fatal == nil && !r.single {
+		r.abort(r.standing())
+	}
+	if r.fatal != nil || r.opening > 0 {
+		return
+	}
+	if r.ctx.Err() != nil {
+		r.fatal = errclass.Stopped(r.ctx, r.trouble)
+		return
+	}
+	r.warnOfBudgets(r.ledger.failure())
+	r.due(r.balancersLeft())
+
+	current := waveCriticalDaemon
+	for _, p := range r.pods.all {
+		if p.awaited() && !finished(p.pod) && !r.overdue(p) {
+			current = min(current, waveOf(p.pod))
+		}
+	}
+	for _, p := range r.pods.all {
+		switch {
+		case !p.awaited() || p.flying:
+		case p.leaving():
+			r.block(p, r.hurry(p))
+		default:
+			r.block(p, r.dislodge(p, current))
+		}
+	}
+}
+
+// due reports whether t has come, and otherwise sets the alarm for it. Zero never comes.
+func (r *run) due(t time.Time) bool {
+	if t.IsZero() || time.Now().Before(t) {
+		r.alarm = earliest(r.alarm, t)
+		return false
+	}
+	return true
+}
+
+// block records what holds p up, and reports it if that is news.
+func (r *run) block(p *tracked, b *Blocker) {
+	if p.blocker = b; b == nil {
+		return
+	}
+	b.Resource = p.resource()
+	if !b.routine() && p.reported != b.Reason {
+		p.reported = b.Reason
+		r.emit(r.ctx, belay.Event{Step: StepBlocked, Resource: b.Resource, Message: b.Message, Detail: *b})
+	}
+}
+
+// dislodge asks a pod to leave, or says why it can't be asked now.
+func (r *run) dislodge(p *tracked, current wave) *Blocker {
+	if !finished(p.pod) && !r.due(r.o.lastCall(p.pod)) {
+		switch {
+		case r.o.WaitFor != nil && r.o.WaitFor(p.pod):
+			return &Blocker{Reason: BlockedDoNotDisrupt, Message: "it asks not to be disrupted"}
+		case time.Now().Before(r.balancersLeft()), waveOf(p.pod) > current:
+			return &Blocker{Reason: BlockedTurn, Message: "its turn has not come"}
+		}
+	}
+	switch {
+	case r.resting(p):
+		return p.setback
+	case p.Action == ActionDelete:
+		return r.send(p, requestDelete, nil)
+	case p.setback != nil && p.setback.Reason != BlockedReturning && p.setback.Reason != BlockedBudget && r.due(r.forceAt(p)):
+		return r.send(p, requestForce, nil)
+	}
+	a := r.ledger.ask(p, r.inbox.bell, r.flying < requestsPerNode)
+	r.due(a.retryAt)
+	// A refusal that the ledger could not foresee is as good as one that it did.
+	if stuck := a.blocker != nil || (a.open && a.gate == nil && p.setback != nil && p.setback.Reason == BlockedBudget); stuck && r.due(r.forceAt(p)) {
+		return r.send(p, requestForce, nil)
+	}
+	if a.open {
+		return r.send(p, requestEvict, a.gate)
+	}
+	return cmp.Or(a.blocker, p.setback, queued())
+}
+
+func queued() *Blocker { return &Blocker{Reason: BlockedTurn, Message: "it is next in line"} }
+
+// resting reports whether p must be left alone after a failed request.
+func (r *run) resting(p *tracked) bool { return !p.notBefore.IsZero() && !r.due(p.notBefore) }
+
+// hurry says what keeps a pod that is on its way out, and cuts its time short if the options say so.
+func (r *run) hurry(p *tracked) *Blocker {
+	pod := p.pod
+	if pod.DeletionTimestamp == nil { // the watch has yet to show it
+		return &Blocker{Reason: BlockedStopping, Message: "it is stopping"}
+	}
+	if r.o.SkipTerminatingAfter > 0 {
+		r.due(pod.DeletionTimestamp.Add(r.o.SkipTerminatingAfter))
+	}
+	overdue := r.overdue(p)
+	switch {
+	case graceless(pod) || r.resting(p):
+	case overdue && !slices.Contains(p.accepted, requestKill) && r.due(r.forceAt(p)):
+		r.send(p, requestKill, nil)
+	case !r.o.Deadline.IsZero() && pod.DeletionTimestamp.After(r.o.Deadline) && !slices.Contains(p.accepted, requestShorten) && !overdue:
+		r.send(p, requestShorten, nil)
+	}
+
+	ends := pod.DeletionTimestamp.UTC().Format(time.RFC3339)
+	switch {
+	case len(pod.Finalizers) > 0 && (graceless(pod) || (overdue && !unreachable(r.node))):
+		return &Blocker{Reason: BlockedFinalizer, Finalizers: slices.Clone(pod.Finalizers), Message: "kept by finalizer " + strings.Join(pod.Finalizers, ", ")}
+	case unreachable(r.node):
+		return &Blocker{Reason: BlockedKubelet, Message: "it is terminating, but the node is not Ready, so its kubelet may be dead"}
+	case overdue:
+		return &Blocker{Reason: BlockedOverdue, Message: fmt.Sprintf("its grace period ended at %s, but the kubelet has not reported it stopped", ends)}
+	}
+	return &Blocker{Reason: BlockedStopping, Message: "it is stopping, with grace until " + ends}
+}
+
+func (r *run) overdue(p *tracked) bool {
+	return p.pod.DeletionTimestamp != nil && r.due(p.pod.DeletionTimestamp.Add(overdueAfter))
+}
+
+// forceAt returns when p is forced if it is stuck, or zero for never.
+func (r *run) forceAt(p *tracked) time.Time {
+	if r.o.Force == ForceNever || (r.o.Force == ForceUnready && ready(p.pod) && !unreachable(r.node)) {
+		return time.Time{}
+	}
+	return earliest(r.began.Add(r.o.ForceAfter), r.o.lastCall(p.pod))
+}

@@ -1,0 +1,65 @@
+package kube
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/termination"
+)
+
+const warmPool = "WarmPool"
+
+// drainOptions returns the options for a notice's cordon and drain.
+func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termination.Notice) func(*drain.DrainOptions) {
+	return func(o *drain.DrainOptions) {
+		end, _ := ctx.Deadline()
+		o.Timeout = max(time.Until(end), time.Second)
+		o.AllowUnmanaged, o.AllowEmptyDir = true, true
+		// A fleet can be only cordoned all at once, and must go on serving.
+		o.LeaveLoadBalancers = h.options.Actions[n.Kind] == Drain
+		// An unhealthy instance's dead kubelet must not keep it for as long as the hook allows.
+		o.SkipTerminatingAfter = time.Minute
+		switch {
+		case n.Deadline.IsZero(), n.Deadline.After(time.Now()):
+			o.Deadline = n.Deadline
+		case n.Kind != termination.KindMaintenance: // which may begin long after its time
+			o.Deadline, o.SkipTerminatingAfter = end, time.Second
+		}
+		if h.options.Drain != nil {
+			h.options.Drain(n, o)
+		}
+
+		key, doomed := owner(drain.ReadMark(node), n)
+		h.pin(o, node, key)
+		o.Doomed, o.KeepOnFailure, o.ExpireAfter = doomed, true, 0
+	}
+}
+
+// pin says which Node is meant, since a new instance can inherit its name.
+func (h *Handler) pin(o *drain.DrainOptions, node *corev1.Node, key string) {
+	o.UID, o.ProviderID, o.Key = node.UID, node.Spec.ProviderID, key
+	o.DryRun, o.OnEvent = h.options.DryRun, h.onEvent
+}
+
+// owner says whose a notice's cordon is. A doomed node's takes over any other and
+// is never lifted, so it is kept for instances that won't be back, and for those
+// that can't wait for somebody else's cordon.
+func owner(found drain.Mark, n termination.Notice) (key string, doomed bool) {
+	switch {
+	case found.Doomed && found.Cordoned:
+		return keyNotice, true
+	case n.Kind == termination.KindMaintenance && !found.HasKey(keyNotice):
+		return keyMaintenance, false
+	case n.Kind == termination.KindMaintenance, n.Kind == termination.KindRebalance:
+		return keyNotice, false
+	}
+	switch n.Code {
+	case "stop", "hibernate", "stopping", "stopped", warmPool:
+		return keyNotice, found.State != belay.MarkNone && !found.HasKey(keyNotice)
+	}
+	return keyNotice, true
+}

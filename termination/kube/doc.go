@@ -1,0 +1,15 @@
+// Package kube is a complete termination handler for Kubernetes. It finds an
+// instance's Node, cordons it at once, takes it out of load balancers, drains it
+// within the notice's deadline, and records Events.
+//
+// It does not promise that pods stop cleanly: disruption budgets hold even when a
+// Spot instance is about to go, unless [Options.Drain] forces them. Pods with no
+// controller or with emptyDir data are evicted, since the node goes anyway.
+//
+// No Node is not an empty node. An instance counts as having none only after a
+// grace period, and a live listing in which every Node has a provider ID.
+//
+// Scheduled maintenance is recorded on the Node, in the annotation
+// "belay/maintenance", and acted on by whichever process is running when it comes
+// within the lead time. If it is cancelled, its cordon is lifted.
+package kube

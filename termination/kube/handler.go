@@ -1,0 +1,87 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/termination"
+)
+
+// Handler cordons and drains the Nodes of instances that AWS takes away. Several
+// can share one queue, with no leader.
+type Handler struct {
+	client   kubernetes.Interface
+	options  Options
+	observer observe.Observer
+	notices  *termination.Handler
+	drainer  *drain.Manager
+	nodes    *nodes
+
+	reporting sync.Mutex // makes calls to OnEvent one at a time
+}
+
+// New returns a handler, or an error that matches [belay.ErrInvalid]. It makes no
+// call and starts no goroutine.
+//
+// Raise the client's rate limit: at client-go's default of 5 requests a second, a
+// Spot warning's two minutes are enough for about 15 nodes.
+func New(client kubernetes.Interface, source termination.Source, scope termination.Scope, opts ...func(*Options)) (*Handler, error) {
+	o := check.Options(opts)
+	if client == nil {
+		return nil, errclass.Invalid("client", "must not be nil")
+	}
+	if err := o.clean(); err != nil {
+		return nil, err
+	}
+	h := &Handler{
+		client: client, options: o, observer: observe.Observer{Logger: o.Logger}, nodes: newNodes(client, o.NodeName),
+		drainer: drain.New(client, func(d *drain.Options) { d.Logger = o.Logger }),
+	}
+	var err error
+	h.notices, err = termination.New(source, scope, h.arrive, h.work, func(t *termination.Options) {
+		*t = o.Options
+		t.OnEvent = h.onEvent
+		// Maintenance that comes due is a notice like any other: checked against the
+		// scope, merged with the instance's others, and bounded with them.
+		t.MoreSources = append(slices.Clone(o.MoreSources), termination.NewPoller(0, h.dueMaintenance))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// Run is [termination.Handler.Run], with a watch on Nodes beside it. It also fails
+// at the start if it may not list or watch them. While the API server is down it
+// goes on holding hooks.
+func (h *Handler) Run(ctx context.Context) error {
+	parts, ctx := errgroup.WithContext(ctx)
+	parts.Go(func() error { return h.notices.Run(ctx) })
+	parts.Go(func() (err error) {
+		ctx, op := h.observer.Begin(ctx, "follow nodes", belay.Resource{}, h.onEvent)
+		defer op.End(ctx, &err)
+		return h.nodes.follow(ctx, op)
+	})
+	return parts.Wait()
+}
+
+// Health is [termination.Handler.Health], and also needs the watch on Nodes to be open.
+func (h *Handler) Health() error { return cmp.Or(h.notices.Health(), h.nodes.health()) }
+
+func (h *Handler) onEvent(e belay.Event) {
+	if h.options.OnEvent != nil {
+		h.reporting.Lock()
+		defer h.reporting.Unlock()
+		h.options.OnEvent(e)
+	}
+}

@@ -1,0 +1,174 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/termination"
+)
+
+// A notice of maintenance from AWS only changes the record on the Node. What is
+// done to the Node follows from that record alone, through notices that
+// dueMaintenance makes from it, so a restart or another replica changes nothing.
+const (
+	// recordedPrefix starts the ID of such a notice.
+	recordedPrefix = "node-record/"
+	// window is how long past its start an event is still acted on. After that the
+	// instance has been rebooted, or spared, and a drain would only do harm.
+	window = 2 * time.Hour
+	// retention is the longest that SQS keeps a message.
+	retention = 14 * 24 * time.Hour
+)
+
+func recorded(n termination.Notice) bool {
+	return n.Kind == termination.KindMaintenance && strings.HasPrefix(n.ID, recordedPrefix)
+}
+
+// age is the time since the event's start, or since we were told of it if that came later.
+func (m Maintenance) age() time.Duration { return min(time.Since(m.Start), time.Since(m.Issued)) }
+
+func (m Maintenance) notice(instance string) termination.Notice {
+	return termination.Notice{
+		Kind: termination.KindMaintenance, InstanceID: instance, ID: recordedPrefix + m.event,
+		Code: m.Code, Time: m.Issued, Deadline: m.Start,
+	}
+}
+
+// is reports whether n was made from this record.
+func (m Maintenance) is(n termination.Notice) bool {
+	return n.ID == recordedPrefix+m.event && n.Deadline.Equal(m.Start)
+}
+
+// near reports whether the event is a reason for its Node to be cordoned.
+func (h *Handler) near(m Maintenance) bool {
+	return m.State != StateCancelled && time.Until(m.Start) <= h.options.Lead
+}
+
+// calledOff reports whether n is from a record that no longer stands.
+func (h *Handler) calledOff(node *corev1.Node, n termination.Notice) bool {
+	return recorded(n) && !slices.ContainsFunc(readSchedule(node).events, func(m Maintenance) bool { return m.is(n) && h.near(m) })
+}
+
+// needless reports whether the Node is cordoned for maintenance that is not coming.
+func (h *Handler) needless(node *corev1.Node) bool {
+	cordon, s := drain.ReadMark(node), readSchedule(node)
+	return cordon.HasKey(keyMaintenance) && !cordon.Doomed && s.err == nil && !slices.ContainsFunc(s.events, h.near)
+}
+
+// dueMaintenance lists what the records on the watched Nodes call for now.
+func (h *Handler) dueMaintenance(context.Context) (messages []termination.Message, _ error) {
+	marked := func(node *corev1.Node) bool {
+		return node.Spec.Unschedulable || node.Annotations[opMaintenance.Annotation()] != ""
+	}
+	for instance, node := range h.nodes.matching(marked) {
+		s := readSchedule(node)
+		if s.err != nil {
+			messages = append(messages, termination.Message{ID: "on node " + node.Name, Err: s.err})
+		}
+		for _, m := range s.events {
+			if m.State == StateScheduled && h.near(m) && m.age() < window {
+				id := fmt.Sprint(node.UID, " ", m.mark())
+				messages = append(messages, termination.Message{ID: id, Notices: []termination.Notice{m.notice(instance)}})
+			}
+		}
+		if h.needless(node) {
+			off := termination.Notice{Kind: termination.KindMaintenance, InstanceID: instance, ID: recordedPrefix, Time: time.Now(), Cancelled: true}
+			messages = append(messages, termination.Message{ID: node.Name + " " + node.ResourceVersion, Notices: []termination.Notice{off}})
+		}
+	}
+	return messages, nil
+}
+
+// record writes a notice from AWS on the Node, unless that has newer word of the event.
+func (h *Handler) record(ctx context.Context, node *corev1.Node, n termination.Notice) error {
+	news := newMaintenance(n)
+	changed, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
+		i := slices.IndexFunc(events, func(m Maintenance) bool { return m.event == news.event })
+		switch {
+		case i < 0:
+			events = slices.DeleteFunc(events, func(m Maintenance) bool { return m.age() > retention })
+			return append(events, news)
+		case news.supersedes(events[i]):
+			events[i] = news
+		}
+		return events
+	})
+	switch {
+	case changed && n.Cancelled:
+		h.notify(ctx, node, n, MaintenanceCancelled, nil)
+	case changed:
+		h.notify(ctx, node, n, MaintenanceScheduled, nil)
+	}
+	return err
+}
+
+func (m Maintenance) supersedes(old Maintenance) bool {
+	switch {
+	case m.State == StateCancelled:
+		return old.State != StateCancelled && !m.Issued.Before(old.Issued)
+	case old.State == StateCancelled:
+		return m.Issued.After(old.Issued)
+	}
+	return !m.Start.Equal(old.Start) && !m.Issued.Before(old.Issued)
+}
+
+// markDone keeps a restart from acting on an event again, after a person has uncordoned the Node.
+func (h *Handler) markDone(ctx context.Context, node *corev1.Node, n termination.Notice) error {
+	if !recorded(n) {
+		return nil
+	}
+	_, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
+		for i, m := range events {
+			if m.is(n) && m.State == StateScheduled {
+				events[i].State = StateHandled
+			}
+		}
+		return events
+	})
+	return err
+}
+
+// lift takes back the cordon of maintenance that is not coming.
+func (h *Handler) lift(ctx context.Context, node *corev1.Node, n termination.Notice) error {
+	if !h.needless(node) {
+		return nil
+	}
+	err := h.uncordon(ctx, node, keyMaintenance)
+	if err == nil {
+		h.notify(ctx, node, n, Uncordoned, nil)
+	}
+	return err
+}
+
+// editSchedule changes the live record in one conditional patch. The handler retries a conflict.
+func (h *Handler) editSchedule(ctx context.Context, seen *corev1.Node, edit func([]Maintenance) []Maintenance) (changed bool, _ error) {
+	node, err := h.client.CoreV1().Nodes().Get(ctx, seen.Name, metav1.GetOptions{})
+	switch {
+	case err != nil:
+		return false, kubeerr.Wrap("get nodes", err)
+	case node.UID != seen.UID:
+		return false, fmt.Errorf("node %s: %w", node.Name, drain.ErrReplaced)
+	}
+	s := readSchedule(node)
+	before := s.String()
+	if s.events = edit(s.events); s.String() == before || h.options.DryRun {
+		return s.String() != before, nil
+	}
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		ResourceVersion: node.ResourceVersion, Annotations: map[string]string{opMaintenance.Annotation(): s.String()},
+	}})
+	if err == nil {
+		_, err = h.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "belay"})
+	}
+	return err == nil, kubeerr.Wrap("patch nodes", err)
+}

@@ -1,0 +1,72 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/termination"
+)
+
+// Action is what a kind of notice does to a Node.
+type Action string
+
+// The actions. Under each of them, a hook in scope is completed afterwards.
+const (
+	Ignore Action = "ignore" // nothing
+	Cordon Action = "cordon" // its pods stay, and it stays in its load balancers
+	Drain  Action = "drain"  // cordon it, take it out of load balancers, and evict its pods
+)
+
+// Options configures a [Handler].
+type Options struct {
+	// Options has the clients for AWS, the limits and the reporting. Its DryRun
+	// also keeps the cluster unchanged, and its OnEvent also hears the drains.
+	termination.Options
+
+	// Actions chooses by kind of notice. A kind that is absent is drained, except
+	// that a rebalance recommendation is cordoned. Launches take no action.
+	Actions map[termination.Kind]Action
+	// Drain may change the options of a notice's cordon and drain, such as
+	// GracePeriod or Force. Those that say which Node is meant, whose the cordon is
+	// and whether this is a dry run are set afterwards. Nil changes none.
+	Drain func(termination.Notice, *drain.DrainOptions)
+	// WaitForReady holds a launch hook until the instance's Node is Ready. By
+	// default a launch hook that is in scope is completed at once.
+	WaitForReady bool
+	// NodeGrace is how long to wait for the Node of an instance that has none, and
+	// never more than half the time that the notice has. Zero means 1 minute.
+	NodeGrace time.Duration
+	// NodeName, if set, is the only Node to watch, for a handler on each node.
+	NodeName string
+	// Notify is told what each Kubernetes Event says, in a dry run too. Calls are
+	// concurrent, may repeat, and hold up their notice until ctx ends after 5 s.
+	Notify func(ctx context.Context, n Notification)
+}
+
+func (o *Options) clean() error {
+	actions := map[termination.Kind]Action{
+		termination.KindTerminate: Drain, termination.KindSpot: Drain, termination.KindStateChange: Drain,
+		termination.KindMaintenance: Drain, termination.KindRebalance: Cordon,
+	}
+	for kind, action := range o.Actions {
+		kind, action = asTyped(kind), asTyped(action)
+		switch {
+		case actions[kind] == "":
+			return errclass.Invalid("Actions", fmt.Sprintf("%q is not terminate, spot, rebalance, state-change or maintenance", kind))
+		case action != Ignore && action != Cordon && action != Drain:
+			return errclass.Invalid("Actions", fmt.Sprintf("%q is not ignore, cordon or drain", action))
+		}
+		actions[kind] = action
+	}
+	o.Actions, o.NodeName = actions, asTyped(o.NodeName)
+	return cmp.Or(check.Default("NodeGrace", &o.NodeGrace, time.Minute), check.Default("Lead", &o.Lead, time.Hour))
+}
+
+// asTyped reads a name as a person may have typed it.
+func asTyped[T ~string](name T) T { return T(strings.ToLower(strings.TrimSpace(string(name)))) }

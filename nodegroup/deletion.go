@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -81,10 +82,13 @@ func (d *deletion) confirm(ctx context.Context) (belay.Progress, error) {
 	return d.manager.later(), nil
 }
 
-// explain names the group of a deletion that ended in err.
-func (d *deletion) explain(err error) belay.Leftover {
+// explain names the group of a rollback that began with cause and ended in err.
+func (d *deletion) explain(cause, err error) belay.Leftover {
 	state, summary := d.standing(err)
-	return d.leftover(state, fmt.Errorf("%s: %w", summary, err))
+	if !strings.Contains(cause.Error(), err.Error()) { // one denial is worth reading once
+		summary += ": " + err.Error()
+	}
+	return d.leftover(state, errclass.New(summary, belay.Retryable(err), err))
 }
 
 func (d *deletion) standing(err error) (belay.LeftState, string) {

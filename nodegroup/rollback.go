@@ -29,7 +29,7 @@ func (c *creation) rollback() *rollback {
 	return &rollback{creation: c, deletion: &deletion{target: &c.target, manager: c.manager, op: c.op, absence: &c.absence}}
 }
 
-func (r *rollback) step() undo.Step {
+func (r *rollback) step(cause error) undo.Step {
 	return undo.Step{Resource: r.resource(), Do: r.advance, Explain: func(l *belay.Leftover) {
 		switch {
 		case l.State != belay.LeftFailed:
@@ -37,7 +37,7 @@ func (r *rollback) step() undo.Step {
 		case !r.owned:
 			*l = r.leftover(belay.LeftUnknown, fmt.Errorf("%w: %w", errInDoubt, l.Reason))
 		default:
-			*l = r.deletion.explain(l.Reason)
+			*l = r.deletion.explain(cause, l.Reason)
 		}
 	}}
 }

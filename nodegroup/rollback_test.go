@@ -35,7 +35,7 @@ func TestDeniedWaitFailsAtOnceAndDeletesTheGroup(t *testing.T) {
 		var original *types.AccessDeniedException
 		require.ErrorAs(t, err, &original)
 		requireLeft(t, err, belay.LeftGoing)
-		require.Regexp(t, `^create node group prod/gpu: waiting: eks:DescribeNodegroup denied.*; delete was accepted but could not be confirmed.*`+
+		require.Regexp(t, `^create node group prod/gpu: waiting: eks:DescribeNodegroup denied.*; delete was accepted but could not be confirmed`+
 			`; left: node group prod/gpu \(aws eks describe-nodegroup --cluster-name prod --nodegroup-name gpu --region us-east-1\)$`, err.Error())
 		require.Less(t, w.Calls(remove)[0].At.Sub(began), time.Second)
 		require.Equal(t, 1, w.accepted(remove))

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/belay/belay"
@@ -46,7 +47,12 @@ type Blocker struct {
 func (b Blocker) String() string { return b.Resource.String() + ": " + b.Message }
 
 // routine reports whether b is part of any healthy drain.
-func (b Blocker) routine() bool { return b.Reason == BlockedStopping || b.Reason == BlockedTurn }
+func (b *Blocker) routine() bool { return b.is(BlockedStopping, BlockedTurn) }
+
+// is reports whether b, which may be nil, has one of the reasons.
+func (b *Blocker) is(reasons ...BlockReason) bool {
+	return b != nil && slices.Contains(reasons, b.Reason)
+}
 
 // Blockers is everything that a drain waits for, with routine waits last.
 type Blockers []Blocker
@@ -67,13 +73,6 @@ type Budget struct {
 func (b Budget) String() string {
 	return fmt.Sprintf("budget %s/%s (%d healthy, %d needed, %d disruptions allowed)",
 		b.Namespace, b.Name, b.CurrentHealthy, b.DesiredHealthy, b.DisruptionsAllowed)
-}
-
-func budgetBlocker(budgets []Budget) Blocker {
-	if len(budgets) > 1 {
-		return Blocker{Reason: BlockedOverlap, Budgets: budgets, Message: "more than one budget selects it: " + summary(budgets, ", ")}
-	}
-	return Blocker{Reason: BlockedBudget, Budgets: budgets, Message: "blocked by " + summary(budgets, "")}
 }
 
 // summary joins the first few items, so that a message stays readable.

@@ -97,21 +97,29 @@ func (j *job) claim(node *corev1.Node, old *claim, deadline time.Time) *edit {
 		if len(add) == 0 {
 			next.since = old.since
 		}
-		if old.attempt == j.attempt {
-			j.writes.confirmed = true // the reply to our patch was lost
-		} else if old.mark().Held() {
-			j.writes.prior = old
-		}
+	}
+	switch {
+	case old != nil && old.attempt == j.attempt:
+		j.writes.confirmed = true // the reply to our patch was lost
+	case ours && old.mark().Held():
+		j.writes.prior = old
+	default:
+		j.writes.prior = nil
 	}
 	if next.doomed || (j.writes.prior != nil && j.o.ExpireAfter == 0) {
 		next.deadline = time.Time{}
 	}
 	j.since, j.writes.added = next.since, next.added
-	if ours && len(add) == 0 && next.doomed == old.doomed && next.deadline.Equal(old.deadline) &&
-		(old.attempt == j.attempt || old.mark().Held()) {
+	if ours && len(add) == 0 && old.serves(next) {
 		return nil
 	}
 	return &edit{claim: next, add: add}
+}
+
+// serves reports whether c can stay in place of next. Another attempt's can only
+// if it is held: otherwise that attempt may still fail, and lift it.
+func (c *claim) serves(next *claim) bool {
+	return c.doomed == next.doomed && c.deadline.Equal(next.deadline) && (c.attempt == next.attempt || c.mark().Held())
 }
 
 // missing returns the parts that the options ask for and the node lacks.

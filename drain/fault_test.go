@@ -47,6 +47,14 @@ func TestDrainSurvivesBrokenWatches(t *testing.T) {
 	})
 }
 
+func TestNodeDeletedWhileUnwatchedIsNoticed(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "db", Volume: true})
+		w.cloud.Inject(belaytest.Before("kube:list nodes", func() { w.DeleteNode("a") }).Once())
+		assert.True(t, w.mustDrain(options{WaitForVolumes: true, Timeout: 2 * time.Minute}).NodeGone)
+	})
+}
+
 // keikoproj/lifecycle-manager#189
 func TestOutageIsNeverNodeNotFound(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {

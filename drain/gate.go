@@ -35,6 +35,8 @@ type gate struct {
 	moved bool
 	// last is the time of the last status or answer.
 	last time.Time
+	// said is the last answer of blocker, which every waiting pod asks for at every change.
+	said *Blocker
 	// waiting holds the bells of the drains to wake on any change.
 	waiting map[chan<- struct{}]bool
 }
@@ -102,4 +104,11 @@ func (g *gate) numbers() Budget {
 		CurrentHealthy:     max(g.budget.Status.CurrentHealthy-g.unseen, 0),
 		DesiredHealthy:     g.budget.Status.DesiredHealthy,
 	}
+}
+
+func (g *gate) blocker() *Blocker {
+	if numbers := g.numbers(); g.said == nil || g.said.Budgets[0] != numbers {
+		g.said = &Blocker{Reason: BlockedBudget, Budgets: []Budget{numbers}, Message: "blocked by " + numbers.String()}
+	}
+	return g.said
 }

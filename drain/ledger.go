@@ -97,7 +97,8 @@ func (l *ledger) failure() error {
 	return l.err
 }
 
-// answer is the ledger's word on one eviction. If it is neither open nor blocked, the pod is only queued.
+// answer is the ledger's word on one eviction. If it is neither open nor
+// blocked, the pod is only queued; if both, the eviction is a probe.
 type answer struct {
 	open bool
 	// gate, if set, is now busy until it is settled.
@@ -134,7 +135,7 @@ func (l *ledger) ask(p *tracked, bell chan<- struct{}, room bool) answer {
 		}
 		g.busy, g.moved = true, false
 		g.unseen++
-		return answer{open: true, gate: g}
+		return answer{open: true, gate: g, blocker: a.blocker}
 	}
 	for _, g := range gates {
 		g.waiting[bell] = true
@@ -143,16 +144,18 @@ func (l *ledger) ask(p *tracked, bell chan<- struct{}, room bool) answer {
 }
 
 func blockedBy(gates []*gate, p *tracked) *Blocker {
-	if gates[0].budget == nil {
+	switch {
+	case gates[0].budget == nil:
 		return p.setback
+	case len(gates) == 1:
+		return gates[0].blocker()
 	}
 	var budgets []Budget
 	for _, g := range gates {
 		budgets = append(budgets, g.numbers())
 	}
 	slices.SortFunc(budgets, func(a, b Budget) int { return strings.Compare(a.Name, b.Name) })
-	blocker := budgetBlocker(budgets)
-	return &blocker
+	return &Blocker{Reason: BlockedOverlap, Budgets: budgets, Message: "more than one budget selects it: " + summary(budgets, ", ")}
 }
 
 // covering returns the gates that p's eviction must pass. The caller holds the lock.

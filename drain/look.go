@@ -97,9 +97,9 @@ func (j *job) blockers() Blockers {
 		switch {
 		case !p.awaited() || p.blocker == nil:
 		case p.blocker.routine():
-			routine = append(routine, *p.blocker)
+			routine = append(routine, p.blockage())
 		default:
-			blockers = append(blockers, *p.blocker)
+			blockers = append(blockers, p.blockage())
 		}
 	}
 	return append(blockers, routine...)

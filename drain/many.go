@@ -40,9 +40,9 @@ func (m *Manager) DrainAll(ctx context.Context, nodes []string, opts ...func(*Dr
 
 	// One node's turn may end just before the next begins: keep the watch on budgets between them.
 	defer m.budgets.retain()()
-	b := batch{settings: s, turns: turns}
+	b := batch{s, turns, sync.OnceValue(func() time.Time { return time.Now().Add(s.UndoTimeout) })}
 	b.cordon(ctx)
-	b.drain(ctx)
+	b.drain()
 
 	var results []Result
 	var errs []error
@@ -64,11 +64,6 @@ func (m *Manager) turns(ctx context.Context, nodes []string, o DrainOptions) ([]
 	var turns []*turn
 	seen := map[string]bool{}
 	for _, node := range nodes {
-		if err := m.validate(clean(node)); err != nil {
-			return nil, err
-		}
-	}
-	for _, node := range nodes {
 		if seen[clean(node)] {
 			continue
 		}
@@ -85,6 +80,8 @@ func (m *Manager) turns(ctx context.Context, nodes []string, o DrainOptions) ([]
 type batch struct {
 	settings
 	turns []*turn
+	// undoBy says when all undoing should be over, once the whole call has ended.
+	undoBy func() time.Time
 }
 
 // cordon prepares every node, within one Timeout.
@@ -95,46 +92,45 @@ func (b batch) cordon(ctx context.Context) {
 	if !b.Deadline.IsZero() {
 		lasts = min(lasts, time.Until(b.Deadline))
 	}
-	ctx, cancel := b.bound(ctx)
+	bounded, cancel := b.bound(ctx)
 	defer cancel()
-	b.each(ctx, func(t *turn) (context.Context, context.CancelFunc, error) {
-		return ctx, func() {}, t.prepare(ctx, lasts)
-	})
+	b.each(func(t *turn) { b.conclude(bounded, t, t.prepare(bounded, lasts)) })
 }
 
 // drain gives each cordoned node its turn.
-func (b batch) drain(ctx context.Context) {
-	b.each(ctx, func(t *turn) (context.Context, context.CancelFunc, error) {
+func (b batch) drain() {
+	b.each(func(t *turn) {
 		ctx, cancel := b.bound(t.ctx)
+		defer cancel()
+		var err error
 		if !b.DryRun { // the node may have waited for long
-			if err := t.recheck(ctx); err != nil {
-				return ctx, cancel, err
-			}
+			err = t.recheck(ctx)
 		}
-		return ctx, cancel, t.finish(ctx)
+		if err == nil {
+			err = t.finish(ctx)
+		}
+		b.conclude(ctx, t, err)
 	})
 }
 
-// each runs a phase on the nodes that have not failed, and undoes those that fail in it.
-func (b batch) each(ctx context.Context, phase func(*turn) (context.Context, context.CancelFunc, error)) {
-	undoBy := sync.OnceValue(func() time.Time { return time.Now().Add(b.UndoTimeout) })
+// each runs a phase on the nodes that have not failed.
+func (b batch) each(phase func(*turn)) {
 	var group errgroup.Group
 	group.SetLimit(b.Parallel)
 	for _, t := range b.turns {
-		if t.err != nil {
-			continue
+		if t.err == nil {
+			group.Go(func() error { phase(t); return nil })
 		}
-		group.Go(func() error {
-			bounded, cancel, err := phase(t)
-			defer cancel()
-			timeout := b.UndoTimeout
-			if ctx.Err() != nil {
-				// All the nodes are now undone in a row. In an outage, a whole timeout for each would add up to hours.
-				timeout = max(time.Until(undoBy()), timeout/20)
-			}
-			t.err = t.conclude(bounded, timeout, err)
-			return nil
-		})
 	}
 	_ = group.Wait() // each error is in its turn
+}
+
+// conclude undoes a node whose phase, run under ctx, has failed.
+func (b batch) conclude(ctx context.Context, t *turn, cause error) {
+	timeout := b.UndoTimeout
+	if t.ctx.Err() != nil {
+		// All the nodes are now undone in a row. In an outage, a whole timeout for each would add up to hours.
+		timeout = max(time.Until(b.undoBy()), timeout/20)
+	}
+	t.err = t.conclude(ctx, timeout, cause)
 }

@@ -2,6 +2,7 @@ package drain_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync"
 	"testing"
@@ -78,6 +79,9 @@ func TestDrainAllGivesEachNodeItsOwnResult(t *testing.T) {
 		assert.NoError(t, results[2].Err)
 		assert.ErrorContains(t, err, "drain node a: timed out")
 		assert.ErrorContains(t, err, "drain node typo: ")
+		data, err := json.Marshal(results[1])
+		require.NoError(t, err)
+		assert.JSONEq(t, `{"node": "typo", "error": "drain node typo: get nodes: nodes \"typo\" not found"}`, string(data))
 		w.assertPristine("a")
 		assert.Empty(t, w.PodsOn(good))
 	})

@@ -32,6 +32,8 @@ type writes struct {
 	added []part
 	// prior is the held cordon that the job found and changed, which undo puts back.
 	prior *claim
+	// fence is the mark that undo wrote, in place of fenced, to shut out a patch still on its way.
+	fence, fenced *claim
 	// lifting is true once a patch that removes parts has been applied, or may have been.
 	lifting bool
 }

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -46,6 +47,18 @@ type Result struct {
 	Report
 	// Err is what [Manager.Drain] would have returned.
 	Err error `json:"-"`
+}
+
+// MarshalJSON writes the report, with the text of Err as "error".
+func (r Result) MarshalJSON() ([]byte, error) {
+	flat := struct {
+		Report
+		Error string `json:"error,omitempty"`
+	}{Report: r.Report}
+	if r.Err != nil {
+		flat.Error = r.Err.Error()
+	}
+	return json.Marshal(flat)
 }
 
 // Action is what a drain means to do with a pod.

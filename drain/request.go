@@ -42,7 +42,7 @@ func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
 		return nil
 	}
 	if r.flying >= requestsPerNode {
-		return queued()
+		return &r.queued
 	}
 	pod, o := p.pod, r.o
 	p.flying, r.pods.asked = true, true
@@ -90,13 +90,13 @@ func (m *Manager) remove(ctx context.Context, pod *corev1.Pod, evict bool, optio
 	}
 	const action = "create pods/eviction"
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
-	raw, ok := m.client.CoreV1().RESTClient().(*rest.RESTClient)
+	raw, ok := m.client.PolicyV1().RESTClient().(*rest.RESTClient)
 	if !ok || raw == nil { // client-go's fake
 		return kubeerr.Wrap(action, m.client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, eviction))
 	}
 	// The typed call would sleep through up to ten Retry-After hints, of 10 s each.
-	return kubeerr.Wrap(action, raw.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-		Body(eviction).MaxRetries(0).Timeout(requestTimeout).Do(ctx).Error())
+	return kubeerr.Wrap(action, raw.Post().AbsPath("/api/v1").Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+		SubResource("eviction").Body(eviction).MaxRetries(0).Timeout(requestTimeout).Do(ctx).Error())
 }
 
 func (r *run) landed(p *tracked) {
@@ -147,12 +147,9 @@ func (r *run) postpone(p *tracked, kind requestKind, err error) {
 		pause = max(pause, time.Duration(hint)*time.Second)
 	}
 	switch {
-	case r.single:
+	case r.single, p.setback.is(BlockedNamespace):
 		pause = longest
-	case p.setback == nil:
-	case p.setback.Reason == BlockedNamespace:
-		pause = longest
-	case p.setback.Reason == BlockedBudget && r.ledger.paces(p):
+	case p.setback.is(BlockedBudget) && r.ledger.paces(p):
 		pause = 0
 	}
 	p.notBefore = time.Now().Add(pause)

@@ -52,6 +52,13 @@ func (p *tracked) awaited() bool { return !p.Gone && p.Action != ActionSkip }
 // leaving reports whether p is on its way out.
 func (p *tracked) leaving() bool { return len(p.accepted) > 0 || p.pod.DeletionTimestamp != nil }
 
+// blockage returns p's blocker, which other pods may share, as the caller's own copy.
+func (p *tracked) blockage() Blocker {
+	b := *p.blocker
+	b.Resource, b.Budgets = p.resource(), slices.Clone(b.Budgets)
+	return b
+}
+
 func (p *tracked) set(v verdict) { p.Action, p.Reason, p.Message = v.action, v.reason, v.message }
 
 // roster is every pod that a job has seen on its node.

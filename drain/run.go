@@ -40,10 +40,13 @@ type run struct {
 	// fatal ends the run. Trouble is an error that is being retried.
 	fatal, trouble error
 	warned         bool
+	// queued is the blocker of every pod that only waits for its turn.
+	queued Blocker
 }
 
 func (j *job) newRun(ctx context.Context, began time.Time) *run {
 	r := &run{job: j, began: began, inbox: inbox{bell: make(chan struct{}, 1)}}
+	r.queued = Blocker{Reason: BlockedTurn, Message: "its turn has not come"}
 	r.ctx, r.cancel = context.WithCancel(ctx)
 	return r
 }
@@ -153,7 +156,7 @@ func (r *run) reportWait() {
 }
 
 func (r *run) warnOfBudgets(err error) {
-	if err != nil && !r.warned && r.ctx.Err() == nil {
+	if !r.warned && r.ctx.Err() == nil {
 		r.warned = true
 		r.op.Warn(r.ctx, "can't follow disruption budgets, so blocked evictions are retried on a timer", err)
 	}

@@ -31,7 +31,9 @@ func (r *run) advance() {
 		r.fatal = errclass.Stopped(r.ctx, r.trouble)
 		return
 	}
-	r.warnOfBudgets(r.ledger.failure())
+	if err := r.ledger.failure(); err != nil && r.pods.needBudgets() {
+		r.warnOfBudgets(err)
+	}
 	r.due(r.balancersLeft())
 
 	current := waveCriticalDaemon
@@ -65,10 +67,9 @@ func (r *run) block(p *tracked, b *Blocker) {
 	if p.blocker = b; b == nil {
 		return
 	}
-	b.Resource = p.resource()
 	if !b.routine() && p.reported != b.Reason {
 		p.reported = b.Reason
-		r.emit(r.ctx, belay.Event{Step: StepBlocked, Resource: b.Resource, Message: b.Message, Detail: *b})
+		r.emit(r.ctx, belay.Event{Step: StepBlocked, Resource: p.resource(), Message: b.Message, Detail: p.blockage()})
 	}
 }
 
@@ -79,7 +80,7 @@ func (r *run) dislodge(p *tracked, current wave) *Blocker {
 		case r.o.WaitFor != nil && r.o.WaitFor(p.pod):
 			return &Blocker{Reason: BlockedDoNotDisrupt, Message: "it asks not to be disrupted"}
 		case time.Now().Before(r.balancersLeft()), waveOf(p.pod) > current:
-			return &Blocker{Reason: BlockedTurn, Message: "its turn has not come"}
+			return &r.queued
 		}
 	}
 	switch {
@@ -87,22 +88,21 @@ func (r *run) dislodge(p *tracked, current wave) *Blocker {
 		return p.setback
 	case p.Action == ActionDelete:
 		return r.send(p, requestDelete, nil)
-	case p.setback != nil && p.setback.Reason != BlockedReturning && p.setback.Reason != BlockedBudget && r.due(r.forceAt(p)):
+	case p.setback.is(BlockedRequest, BlockedOverlap, BlockedNamespace) && r.due(r.forceAt(p)):
 		return r.send(p, requestForce, nil)
 	}
 	a := r.ledger.ask(p, r.inbox.bell, r.flying < requestsPerNode)
 	r.due(a.retryAt)
 	// A refusal that the ledger could not foresee is as good as one that it did.
-	if stuck := a.blocker != nil || (a.open && a.gate == nil && p.setback != nil && p.setback.Reason == BlockedBudget); stuck && r.due(r.forceAt(p)) {
+	stuck := a.gate == nil && (a.blocker != nil || (a.open && p.setback.is(BlockedBudget)))
+	switch {
+	case stuck && r.due(r.forceAt(p)):
 		return r.send(p, requestForce, nil)
+	case a.open:
+		return cmp.Or(a.blocker, r.send(p, requestEvict, a.gate))
 	}
-	if a.open {
-		return r.send(p, requestEvict, a.gate)
-	}
-	return cmp.Or(a.blocker, p.setback, queued())
+	return cmp.Or(a.blocker, p.setback, &r.queued)
 }
-
-func queued() *Blocker { return &Blocker{Reason: BlockedTurn, Message: "it is next in line"} }
 
 // resting reports whether p must be left alone after a failed request.
 func (r *run) resting(p *tracked) bool { return !p.notBefore.IsZero() && !r.due(p.notBefore) }

@@ -159,6 +159,23 @@ func TestVolumesAreAwaitedExceptThoseOfPodsThatStay(t *testing.T) {
 	})
 }
 
+func TestEphemeralAndInTreeVolumesOfPodsThatStayAreNotAwaited(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "logs", Kind: cluster.DaemonSet, Edit: func(p *corev1.Pod) {
+			p.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
+		}})
+		disk := corev1.PersistentVolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1a/vol-1"}}
+		w.Add(
+			&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "logs-a-data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}},
+			&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: disk}})
+		w.EditNode("a", func(n *corev1.Node) {
+			n.Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/csi/ebs.csi.aws.com^vol-1"}}
+		})
+		w.mustDrain(options{WaitForVolumes: true, Timeout: time.Second})
+		assert.Len(t, w.Node("a").Status.VolumesAttached, 1)
+	})
+}
+
 func TestVolumesThatCannotBeLookedUpFailBeforeAnyChange(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.add(cluster.Workload{Name: "logs", Kind: cluster.DaemonSet, Volume: true})

@@ -103,6 +103,8 @@ func (j *job) takeBack(ctx context.Context) error {
 		// the version that it was conditional on does, so write a bare mark.
 		fenced = !ours && node.ResourceVersion != "" && node.ResourceVersion == j.writes.base
 		switch {
+		case ours && j.writes.fence != nil && c.String() == j.writes.fence.String():
+			return &edit{claim: j.writes.fenced}, nil
 		case ours && c.doomed:
 			return nil, undo.Leave(belay.LeftKept, ErrDoomed)
 		case ours:
@@ -128,12 +130,13 @@ func (j *job) takeBack(ctx context.Context) error {
 	return nil
 }
 
-// fence returns an edit that changes only the mark, in a way that the next lift reverses.
+// fence returns an edit that changes only the mark, for takeBack to reverse.
 func (j *job) fence(found *claim) *edit {
 	bare := claim{deadline: deadlineIn(j.o.UndoTimeout), since: j.since}
-	if j.writes.prior = found; found != nil {
+	if found != nil {
 		bare = *found
 	}
 	bare.attempt = j.attempt
+	j.writes.fence, j.writes.fenced = &bare, found
 	return &edit{claim: &bare}
 }

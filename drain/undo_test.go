@@ -110,6 +110,16 @@ func TestKeepOnFailureHoldsTheCordonAndNamesIt(t *testing.T) {
 	})
 }
 
+func TestKeepOnFailureKeepsNothingThatSomebodyLifted(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.addStuck()
+		w.after(time.Second, func() { w.EditNode("a", uncordonByHand) })
+		_, err := w.drain(options{KeepOnFailure: true, Taint: true})
+		assert.Empty(t, belay.Leftovers(err))
+		w.assertPristine("a")
+	})
+}
+
 func TestFailedDrainLeavesAnEarlierHeldCordonAsItWas(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.addStuck()
@@ -145,72 +155,6 @@ func TestUndoThatFailsIsNamedBesideTheCause(t *testing.T) {
 		assert.Equal(t, w.mark().Remedy, left[0].Remedy)
 		assert.Equal(t, belay.MarkLive, w.mark().State)
 		assert.LessOrEqual(t, w.elapsed(), 81*time.Second)
-	})
-}
-
-func TestLostReplyToTheCordonIsRecognised(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		w.addStuck()
-		w.cloud.Inject(belaytest.LoseReply(patches)) // and to the undo
-		_, err := w.drain(brief)
-		require.ErrorIs(t, err, belay.ErrTimeout)
-		assert.Equal(t, []belay.Resource{cordonOfA}, failure(t, err).Undone)
-		assert.Equal(t, 2, w.calls(patches))
-		w.assertPristine("a")
-	})
-}
-
-func TestCordonThatArrivesAfterTheUndoDoesNotApply(t *testing.T) {
-	each(t, map[string]bool{"on a free node": false, "on our held cordon": true}, func(t *testing.T, w *world, held bool) {
-		if held {
-			_, err := w.process().Cordon(t.Context(), "a")
-			require.NoError(t, err)
-		}
-		before := w.Node("a")
-		ctx, cancel := context.WithCancel(t.Context())
-		w.cloud.Inject(belaytest.ApplyLate(patches, time.Minute).Once(), belaytest.Before(patches, func() { w.after(100*time.Millisecond, cancel) }).Once())
-
-		_, err := w.drainUnder(ctx, brief)
-
-		require.ErrorIs(t, err, context.Canceled)
-		assertUnchanged(t, err)
-		time.Sleep(2 * time.Minute)
-		assert.Equal(t, before.Spec, w.Node("a").Spec)
-		assert.Equal(t, before.Annotations[markKey], w.Node("a").Annotations[markKey])
-	})
-}
-
-func TestCordonThatCannotBeSettledIsNamedAsUnknown(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		w.cloud.Inject(belaytest.Fail(patches))
-		_, err := w.drain(brief)
-		assert.ErrorContains(t, err, "last error: patch nodes")
-		require.Len(t, belay.Leftovers(err), 1)
-		assert.Equal(t, belay.LeftUnknown, belay.Leftovers(err)[0].State)
-	})
-}
-
-func TestLostReplyToAnEvictionCountsOnce(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		w.add(cluster.Workload{Name: "web", Replicas: 3})
-		w.AddBudget(cluster.Budget{Workload: "web", MaxUnavailable: "1"})
-		w.cloud.Inject(belaytest.LoseReply(evictions))
-		report := w.mustDrain(options{})
-		for _, p := range report.Pods {
-			assert.Equal(t, drain.OutcomeEvicted, p.Outcome)
-		}
-		assert.Equal(t, 3, w.calls(evictions))
-	})
-}
-
-func TestEvictionInFlightAtACancellationIsListedAsUnknown(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		w.add(cluster.Workload{Name: "web"})
-		ctx, cancel := context.WithCancel(t.Context())
-		w.cloud.Inject(belaytest.Before(evictions, cancel))
-		report, err := w.drainUnder(ctx, options{})
-		failure(t, err)
-		assert.Equal(t, drain.OutcomeUnknown, podIn(t, report, "web-0").Outcome)
 	})
 }
 

@@ -43,7 +43,7 @@ func (c *Cloud) describeInstances(in *ec2.DescribeInstancesInput, asOf time.Time
 
 	ids := slices.Compact(slices.Sorted(slices.Values(in.InstanceIds)))
 	if len(ids) == 0 {
-		ids = c.instances.ids
+		ids = c.candidates(in.Filters)
 	}
 	// Filter only as far as this page needs, so that a whole listing is linear.
 	var found []string
@@ -62,6 +62,19 @@ func (c *Cloud) describeInstances(in *ec2.DescribeInstancesInput, asOf time.Time
 	}
 	return out, nil
 }
+
+// candidates returns, sorted, the ids that may pass the filters, so that asking for
+// a few instances by id does not cost a look at every one.
+func (c *Cloud) candidates(filters []types.Filter) []string {
+	for _, f := range filters {
+		if aws.ToString(f.Name) == "instance-id" && literal(f.Values) {
+			return slices.Compact(slices.Sorted(slices.Values(f.Values)))
+		}
+	}
+	return c.instances.ids
+}
+
+func literal(values []string) bool { return !strings.ContainsAny(strings.Join(values, ""), `*?\`) }
 
 func describeInstance(i Instance) types.Instance {
 	out := types.Instance{
@@ -107,7 +120,7 @@ func instanceFilter(filters []types.Filter) (func(Instance) bool, error) {
 // wildcards returns a test for any of EC2's filter values, in which * and ? are
 // wildcards unless they follow a backslash.
 func wildcards(values []string) func(string) bool {
-	if !strings.ContainsAny(strings.Join(values, ""), `*?\`) {
+	if literal(values) {
 		return func(s string) bool { return slices.Contains(values, s) }
 	}
 	translate := strings.NewReplacer(`\\\\`, `\\`, `\\\*`, `\*`, `\\\?`, `\?`, `\*`, `.*`, `\?`, `.?`)

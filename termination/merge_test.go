@@ -170,3 +170,15 @@ func TestCancellingMaintenanceStopsItsWork(t *testing.T) {
 		assert.Empty(t, w.warned())
 	})
 }
+
+func TestLateNoticeGetsALastChanceUnlessTheInstanceMayBeBack(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		for i, action := range []string{"stop", "terminate"} {
+			w.Send(w.url, eventAt(time.Now().Add(-time.Hour), spotEvent, `"instance-id":"`+w.ids[i]+`","instance-action":"`+action+`"`))
+		}
+		w.start(takes(30 * time.Second))
+		time.Sleep(35 * time.Second)
+		assert.Equal(t, []string{w.ids[1]}, instances(w.arrived()))
+		assert.Empty(t, w.queued())
+	})
+}

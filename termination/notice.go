@@ -68,6 +68,16 @@ func (n Notice) String() string {
 	return s
 }
 
+// MayReturn reports whether the instance is only being stopped, hibernated or put
+// in a warm pool, and so may run again under the same id.
+func (n Notice) MayReturn() bool {
+	switch n.Code {
+	case "stop", "hibernate", "stopping", "stopped", "WarmPool":
+		return true
+	}
+	return false
+}
+
 // Action returns the lifecycle action of a notice that has a Hook, for a caller
 // that holds it without a [Handler].
 func (n Notice) Action() heartbeat.Action {

@@ -10,8 +10,12 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
-// lastChance is the time given to a notice that arrives after its deadline.
-const lastChance = time.Minute
+const (
+	// lastChance is the time given to a notice that arrives after its deadline.
+	lastChance = time.Minute
+	// staleStop is how late word of a stop may be, before the instance may well be serving again.
+	staleStop = 10 * time.Minute
+)
 
 // respond sees one notice through, and returns the fate of its message.
 func (r *run) respond(ctx context.Context, n Notice) fate {
@@ -20,6 +24,9 @@ func (r *run) respond(ctx context.Context, n Notice) fate {
 		return r.respondUnderHold(ctx, n)
 	case r.handled.has(n.key()), n.Kind == KindStateChange && r.worked.has(n.InstanceID):
 		r.report(ctx, StepSkip, n, "already handled")
+		return deleted
+	case n.MayReturn() && !n.Deadline.IsZero() && time.Since(n.Deadline) > staleStop:
+		r.report(ctx, StepSkip, n, "too old to act on")
 		return deleted
 	}
 	if err := r.perform(ctx, n); err != nil {

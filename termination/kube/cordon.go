@@ -11,8 +11,6 @@ import (
 	"github.com/belay/belay/termination"
 )
 
-const warmPool = "WarmPool"
-
 // drainOptions returns the options for a notice's cordon and drain.
 func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termination.Notice) func(*drain.DrainOptions) {
 	return func(o *drain.DrainOptions) {
@@ -56,9 +54,7 @@ func owner(found drain.Mark, n termination.Notice) (key string, doomed bool) {
 		return keyMaintenance, false
 	case n.Kind == termination.KindMaintenance, n.Kind == termination.KindRebalance:
 		return keyNotice, false
-	}
-	switch n.Code {
-	case "stop", "hibernate", "stopping", "stopped", warmPool:
+	case n.MayReturn():
 		return keyNotice, found.State != belay.MarkNone && !found.HasKey(keyNotice)
 	}
 	return keyNotice, true

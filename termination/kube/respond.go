@@ -75,7 +75,7 @@ func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 
 // admit lets a launching instance into service.
 func (h *Handler) admit(ctx context.Context, n termination.Notice) error {
-	if n.Code == warmPool {
+	if n.Code == "WarmPool" {
 		return nil // it is to be stopped, and need never join
 	}
 	// Back from a warm pool, it may still have the Node that we cordoned.

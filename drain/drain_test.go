@@ -80,15 +80,16 @@ func TestRequestInFlightSparesAPodThatInheritedTheName(t *testing.T) {
 		w.add(cluster.Workload{Name: "db", Kind: cluster.StatefulSet})
 		w.cloud.Inject(belaytest.Delay(evictions, 20*time.Second))
 		w.cloud.Inject(belaytest.Delay("kube:delete pods", 20*time.Second))
-		var heir *corev1.Pod
+		heirs := make(chan *corev1.Pod, 1)
 		w.after(time.Second, func() {
 			assert.NoError(t, w.Admin().CoreV1().Pods("default").Delete(t.Context(), "db-0", metav1.DeleteOptions{}))
 			time.Sleep(10 * time.Second)
-			heir = w.Pod("default/db-0")
+			heirs <- w.Pod("default/db-0")
 		})
 
 		report := w.mustDrain(o)
 
+		heir := <-heirs
 		assert.Equal(t, heir, w.Pod("default/db-0"))
 		assert.Equal(t, "b", heir.Spec.NodeName)
 		assert.Empty(t, report.Removed())

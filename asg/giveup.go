@@ -5,7 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
@@ -28,8 +32,9 @@ type GiveUpOptions struct {
 // pending ones included, so the result may be less than was asked for, or nothing.
 //
 // An instance can still launch between that read and the write, and AWS would then
-// terminate one of its own choosing. So GiveUp waits for launches that are under
-// way, looks again afterwards, and raises the size back over any that slipped in.
+// terminate one of its own choosing. So GiveUp acts only once the latest launch has
+// failed, or the capacity has been missing for a minute. It looks again afterwards,
+// and raises the size back over any instance that slipped in.
 // If AWS was quicker, the error names the instance that it took. To rule that
 // out, protect the busy instances first, with [Scaler.Protect].
 func (s *Scaler) GiveUp(ctx context.Context, group string, most int, opts ...func(*GiveUpOptions)) (_ Resize, err error) {
@@ -59,6 +64,9 @@ type lowering struct {
 	most   int
 	dryRun bool
 
+	gap     int       // the capacity that was missing at the last look
+	gapSeen time.Time // since when that much has been
+
 	before []Instance
 	sent   bool  // the lower size was or may have been written
 	lost   error // why it is in doubt
@@ -86,20 +94,41 @@ func (w *lowering) lower(ctx context.Context) error {
 		if w.To < g.Min {
 			return errclass.Invalid("amount", fmt.Sprintf("%d less than the desired size, %d, is below the minimum, %d", w.From-w.To, w.From, g.Min))
 		}
-		listed := byID(g.Instances)
-		for _, a := range launches {
-			if _, ok := listed[instanceOf(a)]; !ok && !cameToNothing(a) {
-				return errclass.Transient(errors.New("a launch is under way that the group does not list yet"), belay.ErrConflict)
-			}
-		}
 		if w.dryRun {
 			return nil
+		}
+		if err := w.stillComing(l, g, launches); err != nil {
+			return errclass.Transient(err, belay.ErrConflict)
 		}
 		if w.sent, w.lost = w.resize(ctx, l, &w.Resize); w.sent {
 			return nil
 		}
 		return w.lost
 	})
+}
+
+// stillComing returns a reason to think that the missing capacity may yet launch.
+// A gap alone doesn't show that it won't: AWS may not have come to it.
+func (w *lowering) stillComing(l *ledger, g Group, launches []types.Activity) error {
+	if w.gapSeen.IsZero() || g.Unlaunched() > w.gap {
+		w.gapSeen = time.Now()
+	}
+	w.gap = g.Unlaunched()
+	listed := byID(g.Instances)
+	var latest types.Activity
+	for _, a := range launches {
+		if _, ok := listed[instanceOf(a)]; !ok && !cameToNothing(a) {
+			return errors.New("a launch is under way that the group does not list yet")
+		}
+		if aws.ToTime(a.StartTime).After(aws.ToTime(latest.StartTime)) || (cameToNothing(a) && aws.ToTime(a.StartTime).Equal(aws.ToTime(latest.StartTime))) {
+			latest = a
+		}
+	}
+	failing := latest.StatusCode == types.ScalingActivityStatusCodeFailed && !aws.ToTime(latest.StartTime).Before(l.resized)
+	if failing || slices.Contains(g.Suspended, "Launch") || time.Since(w.gapSeen) >= readLag {
+		return nil
+	}
+	return errors.New("no launch has just failed, so AWS may be about to make one")
 }
 
 // recheck confirms the lower size, and makes room for an instance that launched meanwhile.

@@ -105,3 +105,13 @@ func TestGiveUpKeepsToTheMinimum(t *testing.T) {
 		w.requireNoWrites(t)
 	})
 }
+
+func TestCapacityThatAWSHasNotComeToYetIsNotGivenUp(t *testing.T) {
+	withScaler(t, belaytest.Group{Desired: 6}, func(t *testing.T, w scaling) {
+		w.Configure(func(o *belaytest.Options) { o.ScalingDelay = 20 * time.Second })
+		w.SetDesired("web", 7)
+		_, err := w.scaler.GiveUp(t.Context(), "web", 1)
+		require.NoError(t, err)
+		require.Equal(t, 7, w.desired())
+	})
+}

@@ -110,7 +110,7 @@ type raising struct {
 func (s *Scaler) beginIncrease(ctx context.Context, group string, delta int, opts []func(*IncreaseOptions)) (context.Context, *raising, error) {
 	r := &raising{delta: delta, options: check.Options(opts)}
 	ctx, r.call = s.begin(ctx, opIncrease, group, r.options.OnEvent)
-	return ctx, r, cmp.Or(r.call.invalid, positive("delta", delta),
+	return ctx, r, cmp.Or(r.invalid, positive("delta", delta),
 		check.Default("UpTo", &r.options.UpTo, 0), check.Default("Timeout", &r.options.Timeout, 15*time.Minute))
 }
 

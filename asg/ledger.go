@@ -25,6 +25,8 @@ func errBehind() error {
 // ledger is what a Scaler has lately asked of one group. Only the holder of its turn uses it.
 type ledger struct {
 	desired   int                  // as we last left it
+	resized   time.Time            // when we last sent one
+	doubtful  bool                 // that request got no answer, so it may be applied late
 	replaced  map[int]time.Time    // desired sizes that we wrote over, and when
 	sent      map[string]sent      // terminations, by instance id
 	protected map[string]time.Time // instances whose protection we changed, and when
@@ -43,7 +45,8 @@ func (s sent) recent() bool { return time.Since(s.at) < readLag }
 
 // behind reports whether a read may be older than one of our own changes.
 func (l *ledger) behind(g Group) bool {
-	return (g.Desired != l.desired && time.Since(l.replaced[g.Desired]) < readLag) ||
+	_, old := l.replaced[g.Desired]
+	return (g.Desired != l.desired && (old || (l.doubtful && time.Since(l.resized) < readLag))) ||
 		slices.ContainsFunc(g.Instances, func(i Instance) bool { return !i.terminating() && l.sent[i.ID].recent() })
 }
 

@@ -29,11 +29,13 @@ func (r Resize) String() string { return fmt.Sprintf("desired size %d to %d", r.
 
 // resize sends r once, and reports whether it was or may have been applied.
 func (c call) resize(ctx context.Context, l *ledger, r *Resize) (applied bool, err error) {
+	sending := time.Now()
 	_, err = c.client.SetDesiredCapacity(ctx, &autoscaling.SetDesiredCapacityInput{
 		AutoScalingGroupName: &c.group, DesiredCapacity: aws.Int32(int32(r.To)),
 	}, sendOnce)
 	if applied = !awserr.Rejected(err); applied {
-		l.desired, l.replaced[r.From] = r.To, time.Now()
+		l.desired, l.doubtful = r.To, err != nil
+		l.resized, l.replaced[r.From] = sending, time.Now()
 	}
 	if err != nil {
 		return applied, groupError("autoscaling:SetDesiredCapacity", err)

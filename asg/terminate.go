@@ -98,7 +98,7 @@ func (s *Scaler) beginTermination(ctx context.Context, group string, given []str
 	for _, id := range ids {
 		t.targets = append(t.targets, &target{id: id, outcome: OutcomeUntouched})
 	}
-	return ctx, t, cmp.Or(t.call.invalid, err, check.Default("Timeout", &t.options.Timeout, 15*time.Minute))
+	return ctx, t, cmp.Or(t.invalid, err, check.Default("Timeout", &t.options.Timeout, 15*time.Minute))
 }
 
 // report gives the results, and adds to a failure each instance that is or may be terminating.

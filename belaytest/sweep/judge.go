@@ -1,0 +1,99 @@
+package sweep
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/belay/belay"
+)
+
+// judgeOutcome holds the settled world to what the operation returned.
+func (r *run) judgeOutcome() {
+	if r.crashed {
+		return
+	}
+	if r.operation.Check != nil {
+		if err := r.operation.Check(r.err); err != nil {
+			r.fail("check failed: " + err.Error())
+		}
+	}
+	for _, resource := range resources(r.before, r.after, r.clean.after) {
+		was, now, done := r.before[resource], r.after[resource], r.clean.after[resource]
+		switch {
+		case resource.Kind == belay.KindPod: // an eviction can't be undone
+		case r.err == nil && r.clean.err == nil && now.state != done.state && !r.finished(resource):
+			r.fail(fmt.Sprintf("the operation succeeded, but %s is (%s), not (%s)", resource, now, done))
+		case r.err != nil && now.state != was.state && !r.names(r.leftovers(), resource) && !r.finished(resource):
+			r.fail(fmt.Sprintf("%s went from (%s) to (%s), and is neither undone nor named", resource, was, now))
+		}
+	}
+}
+
+// judgeRecovery holds the final world to what recovery said that it kept. The
+// operation's own error still accounts for a leftover that has no mark to find.
+func (r *run) judgeRecovery(final world, kept []belay.Resource) {
+	if r.operation.Recover == nil && !r.crashed {
+		return
+	}
+	for _, resource := range resources(r.before, final) {
+		was, now := r.before[resource], final[resource]
+		switch {
+		case resource.Kind == belay.KindPod, now == was, r.names(kept, resource):
+		case now == r.clean.after[resource] && (r.clean.err == nil || r.finished(resource)):
+		case now.marks == "" && (r.finished(resource) || r.names(r.leftovers(), resource)):
+		default:
+			r.fail(fmt.Sprintf("%s went from (%s) to (%s), and recovery neither repairs nor reports it", resource, was, now))
+		}
+	}
+}
+
+func (r *run) judgeForeign() {
+	for _, resource := range resources(r.before) {
+		if r.touched[resource] && !r.clean.touched[resource] && !r.finished(resource) {
+			r.fail(fmt.Sprintf("%s was touched, though the clean run leaves it alone", resource))
+		}
+	}
+}
+
+func (r *run) finished(resource belay.Resource) bool {
+	return r.operation.Finished != nil && r.operation.Finished(resource)
+}
+
+func (r *run) leftovers() (named []belay.Resource) {
+	if r.crashed {
+		return nil
+	}
+	for _, left := range belay.Leftovers(r.err) {
+		named = append(named, left.Resource)
+	}
+	return named
+}
+
+// names reports whether a list leads its reader to the resource: by its id, by
+// its instance if it is a Node, or by its node group if that owns it.
+func (r *run) names(list []belay.Resource, resource belay.Resource) bool {
+	return slices.ContainsFunc(list, func(named belay.Resource) bool {
+		switch {
+		case named.ID == resource.ID:
+			return true
+		case named.Kind == belay.KindNodegroup:
+			return r.owners[resource.ID] == named
+		case resource.Kind == belay.KindNode && (named.Kind == belay.KindInstance || named.Kind == belay.KindLifecycleAction):
+			return r.operation.Cluster.NodeName(named.ID) == resource.ID
+		}
+		return false
+	})
+}
+
+// nodegroupOwners returns, by id, the node group of each group and instance that has one.
+func (r *run) nodegroupOwners() map[string]belay.Resource {
+	owners := map[string]belay.Resource{}
+	for _, n := range r.cloud.Nodegroups() {
+		if n.Group != "" {
+			for _, id := range append(r.cloud.Group(n.Group).Instances, n.Group) {
+				owners[id] = belay.Resource{Kind: belay.KindNodegroup, Scope: n.Cluster, ID: n.Name}
+			}
+		}
+	}
+	return owners
+}

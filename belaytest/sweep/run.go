@@ -1,0 +1,182 @@
+package sweep
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/belaytest"
+)
+
+// settleTime lets launches, deletions and late calls end before the world is judged.
+const settleTime = 15 * time.Minute
+
+// run is one schedule in one fresh world.
+type run struct {
+	schedule Schedule
+	limit    time.Duration
+	clean    *run // which may be this one
+
+	cloud     *belaytest.Cloud
+	operation Operation
+	before    world                     // as arranged
+	owners    map[string]belay.Resource // of what was arranged
+	after     world                     // once the operation has returned and the world has settled
+
+	mu          sync.Mutex // for what the operation's calls write
+	touched     map[belay.Resource]bool
+	struck      int
+	firstStrike int // how many calls had been made by then
+
+	calls    []belaytest.Call
+	err      error
+	crashed  bool
+	problems []string
+}
+
+func (r *run) inBubble(t *testing.T, arrange func(*belaytest.Cloud) Operation) {
+	defer func() {
+		// synctest panics if a goroutine is stuck for good, which has been reported.
+		if len(r.problems) > 0 {
+			_ = recover()
+		}
+	}()
+	synctest.Test(t, func(t *testing.T) {
+		r.cloud = belaytest.New()
+		r.operation = arrange(r.cloud)
+		r.before, r.owners, r.touched = r.look(), r.nodegroupOwners(), map[belay.Resource]bool{}
+
+		r.operate(t.Context())
+		time.Sleep(settleTime)
+		r.after = r.look()
+		r.noteChanges()
+		r.judgeOutcome()
+
+		kept := r.recover(t.Context())
+		r.noteChanges()
+		r.judgeRecovery(r.look(), kept)
+		r.judgeForeign()
+	})
+}
+
+// operate runs the operation under the schedule's faults, and ends its process.
+func (r *run) operate(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	process := r.cloud.NewProcess()
+	defer process.Crash()
+
+	faults := []belaytest.Fault{belaytest.After("*", r.noteChanges)}
+	for _, f := range r.schedule {
+		faults = append(faults, f.at(belaytest.Before(f.Action, r.noteStrike)).Once(), f.simulated(cancel))
+	}
+	defer r.cloud.Inject(faults...)()
+	returned := make(chan struct{})
+	var watchdog sync.WaitGroup
+	overdue := false
+	watchdog.Go(func() {
+		select {
+		case <-returned:
+			return
+		case <-process.Crashed():
+		case <-time.After(r.limit):
+			overdue = true
+			process.Crash()
+		}
+		cancel() // a dead process does nothing more, so it need not wait out its timeouts
+	})
+
+	arranged, goroutines := len(r.cloud.Calls("*")), bubbled()
+	r.err = r.operation.Run(ctx, process)
+	close(returned)
+	watchdog.Wait()
+	r.calls = r.cloud.Calls("*")[arranged:]
+	r.firstStrike -= arranged
+	select {
+	case <-process.Crashed():
+		r.crashed = true
+	default:
+	}
+
+	if overdue {
+		r.fail(fmt.Sprintf("the operation had not returned after %s", r.limit))
+	}
+	synctest.Wait()
+	for id, stack := range bubbled() {
+		if goroutines[id] == "" {
+			r.fail("a goroutine outlived the operation: " + stack)
+		}
+	}
+}
+
+// recover runs the recovery, once every mark is abandoned.
+func (r *run) recover(ctx context.Context) []belay.Resource {
+	if r.operation.Recover == nil {
+		return nil
+	}
+	time.Sleep(r.limit)
+	ctx, cancel := context.WithTimeout(ctx, r.limit)
+	defer cancel()
+	kept, err := r.operation.Recover(ctx, r.cloud.NewProcess())
+	if err != nil {
+		r.fail("recovery failed: " + err.Error())
+	}
+	time.Sleep(settleTime)
+	return kept
+}
+
+func (r *run) noteStrike() {
+	made := len(r.cloud.Calls("*"))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.struck++; r.struck == 1 {
+		r.firstStrike = made
+	}
+}
+
+// noteChanges records what differs from the arranged world, however briefly.
+func (r *run) noteChanges() {
+	now := r.look()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for resource, was := range r.before {
+		if now[resource] != was {
+			r.touched[resource] = true
+		}
+	}
+}
+
+func (r *run) fail(problem string) { r.problems = append(r.problems, problem) }
+
+// bubbled returns the stacks of the goroutines in the caller's bubble, by id.
+func bubbled() map[string]string {
+	dump := make([]byte, 16<<10)
+	for {
+		n := runtime.Stack(dump, true)
+		if n < len(dump) {
+			dump = dump[:n]
+			break
+		}
+		dump = make([]byte, 4*len(dump))
+	}
+	// Each stack starts "goroutine 7 [sleep, synctest bubble 3]:", and ours is first.
+	bubbleOf := func(stack string) string {
+		header, _, _ := strings.Cut(stack, "]")
+		_, bubble, _ := strings.Cut(header, "synctest bubble ")
+		return bubble
+	}
+	stacks := map[string]string{}
+	for stack := range strings.SplitSeq(string(dump), "\n\n") {
+		if bubbleOf(stack) == bubbleOf(string(dump)) {
+			id, _, _ := strings.Cut(stack, " [")
+			stacks[id] = stack
+		}
+	}
+	return stacks
+}

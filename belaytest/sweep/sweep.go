@@ -1,0 +1,153 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
+)
+
+// Operation is the code to sweep, bound to one run's world. Only Run is required.
+type Operation struct {
+	// Cluster is the world's cluster, if it has one.
+	Cluster *cluster.Cluster
+	// Run does the operation, with clients made from the process.
+	Run func(context.Context, *belaytest.Process) error
+	// Recover runs in a new process with no faults, when marks have been abandoned.
+	// It returns what it reports and leaves on purpose.
+	Recover func(context.Context, *belaytest.Process) (kept []belay.Resource, err error)
+	// Finished reports whether a resource's change is work that stays even though
+	// the operation failed, such as an earlier batch. Nil means that none does.
+	Finished func(belay.Resource) bool
+	// Check adds checks of its own, given Run's error, once the world has settled.
+	// It is not called after a crash.
+	Check func(err error) error
+}
+
+// Options configures a sweep.
+type Options struct {
+	// Pairs is the most schedules of two faults to run. Zero runs none.
+	Pairs int
+	// Seed chooses the pairs.
+	Seed uint64
+	// Replay runs this schedule alone.
+	Replay Schedule
+	// Limit is how long, in simulated time, Run may take, and so how long its marks
+	// may last. Zero means 3 hours.
+	Limit time.Duration
+}
+
+// Report is what a sweep ran and found.
+type Report struct {
+	// Calls is the number of calls in the clean run.
+	Calls int
+	// Singles and Pairs count the schedules whose faults all struck.
+	Singles, Pairs int
+	// Missed counts those whose call never came, as when jitter saves a poll. They
+	// are checked all the same.
+	Missed   int
+	Failures []Failure
+}
+
+// Failure is a schedule under which a check failed.
+type Failure struct {
+	// Schedule is empty if the clean run failed its checks.
+	Schedule Schedule
+	// Problems says what was wrong with the world.
+	Problems []string
+	// Err is what the operation returned.
+	Err error
+}
+
+// String gives the problems, and the option that replays them.
+func (f Failure) String() string {
+	return fmt.Sprintf("%s\nthe operation returned: %v\nto replay: o.Replay = %#v", strings.Join(f.Problems, "\n"), f.Err, f.Schedule)
+}
+
+// Test sweeps an operation, and fails t with the first few failures. Arrange is
+// called for each run, with an empty cloud, and must set up the same world each time.
+func Test(t *testing.T, arrange func(*belaytest.Cloud) Operation, opts ...func(*Options)) Report {
+	t.Helper()
+	report := Explore(t, arrange, opts...)
+	const shown = 5
+	for _, f := range report.Failures[:min(len(report.Failures), shown)] {
+		t.Error(f)
+	}
+	if more := len(report.Failures) - shown; more > 0 {
+		t.Errorf("and %d more schedules failed", more)
+	}
+	return report
+}
+
+// Explore is [Test] without failing t, for code that is expected to leak.
+func Explore(t *testing.T, arrange func(*belaytest.Cloud) Operation, opts ...func(*Options)) Report {
+	t.Helper()
+	s := &sweeper{t: t, arrange: arrange}
+	for _, apply := range opts {
+		apply(&s.options)
+	}
+	if s.options.Pairs < 0 || s.options.Limit < 0 {
+		t.Fatal("sweep: Pairs and Limit must not be negative")
+	}
+	s.options.Limit = cmp.Or(s.options.Limit, 3*time.Hour)
+
+	clean := s.try(nil)
+	s.report.Calls = len(clean.calls)
+	switch {
+	case len(s.report.Failures) > 0:
+		return s.report
+	case len(s.options.Replay) > 0:
+		s.try(s.options.Replay)
+		return s.report
+	}
+
+	var pairs []Schedule
+	for _, first := range faultsAt(clean.calls, 0) {
+		if r := s.try(Schedule{first}); s.options.Pairs > 0 && r.err != nil && r.struck == 1 && !r.crashed {
+			for _, second := range faultsAt(r.calls, r.firstStrike) {
+				pairs = append(pairs, Schedule{first, second})
+			}
+		}
+	}
+	rand.New(rand.NewPCG(s.options.Seed, 0)).Shuffle(len(pairs), func(i, j int) { pairs[i], pairs[j] = pairs[j], pairs[i] })
+	for _, pair := range pairs[:min(len(pairs), s.options.Pairs)] {
+		s.try(pair)
+	}
+	return s.report
+}
+
+type sweeper struct {
+	t       *testing.T
+	arrange func(*belaytest.Cloud) Operation
+	options Options
+	clean   *run
+	report  Report
+}
+
+// try runs one schedule, and adds it to the report. The first must be the empty one.
+func (s *sweeper) try(schedule Schedule) *run {
+	r := &run{schedule: schedule, limit: s.options.Limit}
+	s.clean = cmp.Or(s.clean, r)
+	r.clean = s.clean
+	r.inBubble(s.t, s.arrange)
+
+	switch {
+	case r.struck < len(schedule):
+		s.report.Missed++
+	case len(schedule) == 1:
+		s.report.Singles++
+	case len(schedule) > 1:
+		s.report.Pairs++
+	}
+	if len(r.problems) > 0 {
+		s.report.Failures = append(s.report.Failures, Failure{schedule, r.problems, r.err})
+	}
+	return r
+}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/tracing"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
@@ -36,6 +38,9 @@ type CacheOptions struct {
 	OnEvent func(belay.Event)
 	// Logger receives every event. Nil logs nothing. Look-ups never log.
 	Logger *slog.Logger
+	// MeterProvider and TracerProvider receive metrics and spans, as in the AWS SDK. Nil sends none.
+	MeterProvider  metrics.MeterProvider
+	TracerProvider tracing.TracerProvider
 }
 
 // Cache keeps the selected groups in memory. It is safe for concurrent use, and
@@ -65,7 +70,7 @@ func NewCache(ctx context.Context, client CacheAPI, sel Selector, opts ...func(*
 		return nil, err
 	}
 	c := &Cache{
-		client: client, selector: sel, options: o, observer: observe.Observer{Logger: o.Logger},
+		client: client, selector: sel, options: o, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 		refreshing: make(chan struct{}, 1),
 	}
 	c.store.init()
@@ -78,6 +83,7 @@ func NewCache(ctx context.Context, client CacheAPI, sel Selector, opts ...func(*
 // Run refreshes the cache until ctx ends, and then returns nil. A failed refresh
 // doesn't stop it: see [Cache.Err].
 func (c *Cache) Run(ctx context.Context) error {
+	defer c.observer.CacheAge(func() time.Duration { return c.Snapshot().Age() })()
 	for poll.Sleep(ctx, poll.Jitter(c.options.Interval)) {
 		_ = c.Refresh(ctx) // reported, and kept for Err
 	}

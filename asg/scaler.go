@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/tracing"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/awserr"
@@ -46,6 +48,9 @@ type ScalerOptions struct {
 	PollInterval time.Duration
 	// Logger receives every event, and each leftover by name. Nil logs nothing.
 	Logger *slog.Logger
+	// MeterProvider and TracerProvider receive metrics and spans, as in the AWS SDK. Nil sends none.
+	MeterProvider  metrics.MeterProvider
+	TracerProvider tracing.TracerProvider
 }
 
 // Scaler changes the capacity of groups, each time from a live read. It is safe
@@ -70,7 +75,7 @@ func NewScaler(client ScalerAPI, opts ...func(*ScalerOptions)) *Scaler {
 	if client == nil {
 		invalid = errclass.Invalid("client", "must not be nil")
 	}
-	return &Scaler{client: client, cache: o.Cache, observer: observe.Observer{Logger: o.Logger}, interval: o.PollInterval, invalid: invalid}
+	return &Scaler{client: client, cache: o.Cache, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), interval: o.PollInterval, invalid: invalid}
 }
 
 // Group reads one group from AWS, in one call. Like any read it may be a few seconds behind.

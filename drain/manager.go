@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/tracing"
 	"golang.org/x/sync/semaphore"
 	"k8s.io/client-go/kubernetes"
 
@@ -56,6 +58,9 @@ type Evicter interface {
 type Options struct {
 	// Logger receives every event. Nil logs nothing.
 	Logger *slog.Logger
+	// MeterProvider and TracerProvider receive metrics and spans, as in the AWS SDK. Nil sends none.
+	MeterProvider  metrics.MeterProvider
+	TracerProvider tracing.TracerProvider
 }
 
 const (
@@ -81,7 +86,7 @@ func New(client kubernetes.Interface, opts ...func(*Options)) *Manager {
 	o := check.Options(opts)
 	return &Manager{
 		client:   client,
-		observer: observe.Observer{Logger: o.Logger},
+		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 		requests: semaphore.NewWeighted(requestsPerManager),
 	}
 }

@@ -90,7 +90,8 @@ func (h *Handle) Stop() {
 // retries for up to CompleteTimeout, and the beats go on meanwhile. Pass it a
 // context that outlives [Handle.Context].
 func (h *Handle) Complete(ctx context.Context, result Result) (err error) {
-	defer h.op.End(ctx, &err)
+	ctx, op := h.keeper.observer.Begin(ctx, "complete lifecycle action", h.action.resource(), nil) // events go through h.op
+	defer op.End(ctx, &err)
 	if err := result.cleanFinal(); err != nil {
 		return err
 	}

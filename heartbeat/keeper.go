@@ -6,6 +6,8 @@ import (
 	"log/slog"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/tracing"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
@@ -49,6 +51,9 @@ const (
 type Options struct {
 	// Logger receives every event. Nil logs nothing.
 	Logger *slog.Logger
+	// MeterProvider and TracerProvider receive metrics and spans, as in the AWS SDK. Nil sends none.
+	MeterProvider  metrics.MeterProvider
+	TracerProvider tracing.TracerProvider
 }
 
 // Keeper holds lifecycle actions. It is safe for concurrent use. Share one, so
@@ -62,5 +67,5 @@ type Keeper struct {
 // New returns a Keeper. It makes no call and starts no goroutine.
 func New(client API, opts ...func(*Options)) *Keeper {
 	o := check.Options(opts)
-	return &Keeper{client: client, observer: observe.Observer{Logger: o.Logger}}
+	return &Keeper{client: client, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider)}
 }

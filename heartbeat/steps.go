@@ -50,8 +50,10 @@ func (k *Keeper) Complete(ctx context.Context, action Action, result Result, opt
 func (k *Keeper) beat(ctx context.Context, op *observe.Op, a Action, sdk ...func(*autoscaling.Options)) error {
 	in := &autoscaling.RecordLifecycleActionHeartbeatInput{AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook}
 	in.InstanceId, in.LifecycleActionToken = a.ids()
-	if _, err := k.client.RecordLifecycleActionHeartbeat(ctx, in, sdk...); err != nil {
-		return classify("autoscaling:RecordLifecycleActionHeartbeat", err)
+	_, err := k.client.RecordLifecycleActionHeartbeat(ctx, in, sdk...)
+	err = classify("autoscaling:RecordLifecycleActionHeartbeat", err)
+	if op.Beat(ctx, err); err != nil {
+		return err
 	}
 	op.Step(ctx, StepBeat, "heartbeat recorded")
 	return nil

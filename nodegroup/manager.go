@@ -7,6 +7,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/tracing"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
@@ -51,6 +53,9 @@ type Options struct {
 	PollInterval time.Duration
 	// Logger receives every event, and each leftover by name. Nil logs nothing.
 	Logger *slog.Logger
+	// MeterProvider and TracerProvider receive metrics and spans, as in the AWS SDK. Nil sends none.
+	MeterProvider  metrics.MeterProvider
+	TracerProvider tracing.TracerProvider
 }
 
 // Manager creates and deletes node groups. It is safe for concurrent use.
@@ -65,7 +70,7 @@ type Manager struct {
 func New(client API, opts ...func(*Options)) *Manager {
 	o := check.Options(opts)
 	invalid := check.Default("PollInterval", &o.PollInterval, 6*time.Second)
-	return &Manager{client: client, observer: observe.Observer{Logger: o.Logger}, interval: o.PollInterval, invalid: invalid}
+	return &Manager{client: client, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), interval: o.PollInterval, invalid: invalid}
 }
 
 // later is the progress of an operation that has to look again.

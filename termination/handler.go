@@ -73,8 +73,10 @@ func New(source Source, scope Scope, arrive, work Func, opts ...func(*Options)) 
 	}
 	return &Handler{
 		sources: sources, scope: scope, arrive: arrive, work: work, options: o,
-		keeper:   heartbeat.New(o.AutoScaling, func(h *heartbeat.Options) { h.Logger = o.Logger }),
-		observer: observe.Observer{Logger: o.Logger},
+		keeper: heartbeat.New(o.AutoScaling, func(h *heartbeat.Options) {
+			h.Logger, h.MeterProvider, h.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
+		}),
+		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 	}, nil
 }
 

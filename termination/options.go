@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/tracing"
+
 	"github.com/belay/belay"
 	"github.com/belay/belay/heartbeat"
 	"github.com/belay/belay/internal/check"
@@ -56,6 +59,9 @@ type Options struct {
 	OnEvent func(belay.Event)
 	// Logger receives every event. Nil logs nothing.
 	Logger *slog.Logger
+	// MeterProvider and TracerProvider receive metrics and spans, as in the AWS SDK. Nil sends none.
+	MeterProvider  metrics.MeterProvider
+	TracerProvider tracing.TracerProvider
 }
 
 func (o *Options) clean(scope Scope) error {

@@ -1,5 +1,5 @@
 // Package observe is the one way that operations report: events to the caller's
-// callback, and the same to the caller's logger.
+// callback, and the same to the caller's logger, meter and tracer.
 package observe
 
 import (
@@ -8,20 +8,20 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
+
+	"github.com/aws/smithy-go/tracing"
 
 	"github.com/belay/belay"
 )
-
-// Observer holds where a manager's operations report to. The zero value reports nowhere.
-type Observer struct {
-	Logger *slog.Logger
-}
 
 // Op reports for one call. It is safe for concurrent use.
 type Op struct {
 	Observer
 	name    string
 	subject belay.Resource
+	began   time.Time
+	span    tracing.Span // nil unless tracing
 
 	mu      sync.Mutex // makes calls to onEvent one at a time
 	onEvent func(belay.Event)
@@ -33,7 +33,11 @@ type Op struct {
 //	ctx, op := m.observer.Begin(ctx, "create node group", resource, o.OnEvent)
 //	defer op.End(ctx, &err)
 func (o Observer) Begin(ctx context.Context, name string, subject belay.Resource, onEvent func(belay.Event)) (context.Context, *Op) {
-	return ctx, &Op{Observer: o, name: name, subject: subject, onEvent: onEvent}
+	op := &Op{Observer: o, name: name, subject: subject, began: time.Now(), onEvent: onEvent}
+	if o.tracer != nil {
+		ctx, op.span = o.tracer.StartSpan(ctx, name, func(o *tracing.SpanOptions) { o.Properties.Set("belay.resource", subject.String()) })
+	}
+	return ctx, op
 }
 
 // String returns the operation and its subject, such as "create node group prod/gpu".
@@ -44,21 +48,19 @@ func (op *Op) String() string {
 	return op.name + " " + op.subject.Name()
 }
 
-// End names the operation in *err, unless that is nil or the operation's own
-// [*belay.Error], and logs what the latter left.
+// End is called once, as the call returns. It names the operation in *err, unless
+// that is nil or the operation's own [*belay.Error], and logs what the latter left.
 func (op *Op) End(ctx context.Context, err *error) {
-	if *err == nil {
-		return
-	}
 	var failed *belay.Error
-	if !errors.As(*err, &failed) || failed.Op != op.String() {
+	if errors.As(*err, &failed) && failed.Op == op.String() {
+		for _, l := range failed.Left {
+			op.log(ctx, slog.LevelError, "left behind", l.Resource, l.Reason,
+				slog.String("state", string(l.State)), slog.String("remedy", l.Remedy))
+		}
+	} else if failed = nil; *err != nil {
 		*err = fmt.Errorf("%s: %w", op, *err)
-		return
 	}
-	for _, l := range failed.Left {
-		op.log(ctx, slog.LevelError, "left behind", l.Resource, l.Reason,
-			slog.String("state", string(l.State)), slog.String("remedy", l.Remedy))
-	}
+	op.measure(context.WithoutCancel(ctx), *err, failed)
 }
 
 // Emit reports e, after filling in Op, Undoing and, if it is empty, Resource.
@@ -101,14 +103,14 @@ func Undoing(ctx context.Context) context.Context {
 }
 
 func (op *Op) log(ctx context.Context, level slog.Level, message string, r belay.Resource, err error, attrs ...slog.Attr) {
-	if op.Logger == nil || !op.Logger.Enabled(ctx, level) {
+	if op.logger == nil || !op.logger.Enabled(ctx, level) {
 		return
 	}
 	attrs = append(attrs, slog.String("op", op.name), slog.String("resource", r.String()))
 	if err != nil {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
-	op.Logger.LogAttrs(ctx, level, message, attrs...)
+	op.logger.LogAttrs(ctx, level, message, attrs...)
 }
 
 // level keeps a healthy program quiet: only trouble is logged above Debug.

@@ -44,8 +44,10 @@ func New(client kubernetes.Interface, source termination.Source, scope terminati
 		return nil, err
 	}
 	h := &Handler{
-		client: client, options: o, observer: observe.Observer{Logger: o.Logger}, nodes: newNodes(client, o.NodeName),
-		drainer: drain.New(client, func(d *drain.Options) { d.Logger = o.Logger }),
+		client: client, options: o, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), nodes: newNodes(client, o.NodeName),
+		drainer: drain.New(client, func(d *drain.Options) {
+			d.Logger, d.MeterProvider, d.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
+		}),
 	}
 	var err error
 	h.notices, err = termination.New(source, scope, h.arrive, h.work, func(t *termination.Options) {

@@ -74,6 +74,7 @@ func plainPool(ctx context.Context, s storm) error {
 }
 
 func measureStorm(b *testing.B, handle func(context.Context, storm) error) {
+	b.Helper()
 	var cordoned, drained tally
 	var requests int
 	for b.Loop() {

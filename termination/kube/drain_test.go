@@ -65,7 +65,7 @@ func TestActionIsChosenByKind(t *testing.T) {
 	for action, want := range map[kube.Action]struct {
 		cordoned bool
 		pods     int
-	}{kube.Ignore: {false, 2}, kube.Cordon: {true, 2}, " Drain": {true, 0}} {
+	}{kube.Ignore: {false, 2}, kube.Cordon: {true, 2}, "Drain": {true, 0}} {
 		inWorld(t, func(t *testing.T, w *world) {
 			w.start(choose(termination.KindRebalance, action))
 			w.RecommendRebalance(w.id)

@@ -93,7 +93,7 @@ func TestEvictionInFlightAtACancellationIsListedAsUnknown(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		w.cloud.Inject(belaytest.Before(evictions, cancel))
 		report, err := w.drainUnder(ctx, options{})
-		failure(t, err)
+		assert.Equal(t, []belay.Resource{cordonOfA}, failure(t, err).Undone)
 		assert.Equal(t, drain.OutcomeUnknown, podIn(t, report, "web-0").Outcome)
 	})
 }

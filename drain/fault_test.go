@@ -47,6 +47,16 @@ func TestDrainSurvivesBrokenWatches(t *testing.T) {
 	})
 }
 
+func TestEvictionsGoOnWhileTheWatchIsDown(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "web", Replicas: 80})
+		w.cloud.Inject(belaytest.Fail("kube:watch pods"), belaytest.Fail("kube:list pods").Skip(1))
+		_, err := w.drain(options{Timeout: 15 * time.Second})
+		assert.ErrorIs(t, err, belay.ErrTimeout, "accepted is not done")
+		assert.Empty(t, w.left())
+	})
+}
+
 func TestNodeDeletedWhileUnwatchedIsNoticed(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.add(cluster.Workload{Name: "db", Volume: true})

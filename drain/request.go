@@ -20,8 +20,12 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
-// requestTimeout bounds one eviction, not counting its wait at the client's rate limiter.
-const requestTimeout = 30 * time.Second
+const (
+	// requestTimeout bounds one eviction, not counting its wait at the client's rate limiter.
+	requestTimeout = 30 * time.Second
+	// watchLead is how many removals a drain may be ahead of its watch.
+	watchLead = 40
+)
 
 // requestKind is a way of asking a pod to go.
 type requestKind int
@@ -34,6 +38,12 @@ const (
 	requestKill                       // again, with none
 )
 
+// room reports whether another request may start. It lets a watch that has fallen
+// behind catch up, since that of client-go's fake panics when its buffer is full.
+func (r *run) room() bool {
+	return r.flying < requestsPerNode && (r.single || r.unseen < watchLead || r.due(r.lastAccepted.Add(echoWithin)))
+}
+
 // send starts a request for p, if there is room for one, and returns what p now waits for.
 // The gate, if any, is the budget at which p has been given its turn.
 func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
@@ -41,7 +51,7 @@ func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
 		r.ledger.settle(g, false, nil)
 		return nil
 	}
-	if r.flying >= requestsPerNode {
+	if !r.room() {
 		return &r.queued
 	}
 	pod, o := p.pod, r.o
@@ -109,6 +119,7 @@ func (r *run) answered(p *tracked, kind requestKind, outcome Outcome, err error)
 	r.landed(p)
 	if err == nil {
 		p.accepted, p.Outcome, p.setback, p.notBefore = append(p.accepted, kind), outcome, nil, time.Time{}
+		r.lastAccepted = time.Now()
 		if !r.single {
 			r.trouble = nil
 		}

@@ -35,6 +35,9 @@ type run struct {
 	// opening counts the watches that have neither opened nor failed yet.
 	opening int
 	flying  int
+	// unseen counts the removals that were accepted, and that the watch does not show yet.
+	unseen       int
+	lastAccepted time.Time
 	// alarm is when a pod next needs attention, if no news comes first.
 	alarm time.Time
 	// fatal ends the run. Trouble is an error that is being retried.

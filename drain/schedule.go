@@ -37,7 +37,11 @@ func (r *run) advance() {
 	r.due(r.balancersLeft())
 
 	current := waveCriticalDaemon
+	r.unseen = 0
 	for _, p := range r.pods.all {
+		if p.awaited() && p.leaving() && p.pod.DeletionTimestamp == nil {
+			r.unseen++
+		}
 		if p.awaited() && !finished(p.pod) && !r.overdue(p) {
 			current = min(current, waveOf(p.pod))
 		}
@@ -91,7 +95,7 @@ func (r *run) dislodge(p *tracked, current wave) *Blocker {
 	case p.setback.is(BlockedRequest, BlockedOverlap, BlockedNamespace) && r.due(r.forceAt(p)):
 		return r.send(p, requestForce, nil)
 	}
-	a := r.ledger.ask(p, r.inbox.bell, r.flying < requestsPerNode)
+	a := r.ledger.ask(p, r.inbox.bell, r.room())
 	r.due(a.retryAt)
 	// A refusal that the ledger could not foresee is as good as one that it did.
 	stuck := a.gate == nil && (a.blocker != nil || (a.open && p.setback.is(BlockedBudget)))

@@ -47,6 +47,11 @@ func TestLaunchJustAsItIsGivenUpKillsNoBusyNode(t *testing.T) {
 			launch()
 			w.Inject(belaytest.Stale(describeCall, 30*time.Second).Once())
 		},
+		"known only from its activity": func(_ *testing.T, w scaling, launch func()) {
+			w.Configure(func(o *belaytest.Options) { o.LaunchTime = 5 * time.Minute })
+			launch()
+			w.Inject(belaytest.Stale(describeCall, 100*time.Second))
+		},
 		"between the read and the write": func(_ *testing.T, w scaling, launch func()) {
 			w.Configure(func(o *belaytest.Options) { o.ScalingDelay = 5 * time.Second })
 			w.Inject(belaytest.Before(resizeCall, launch).Once())

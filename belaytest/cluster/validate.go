@@ -41,6 +41,9 @@ func validate(t *table, o, old object) error {
 		}
 	case *policyv1.PodDisruptionBudget:
 		errs = append(errs, validateBudget(o.Spec, spec)...)
+		if old != nil { // so that only a test's set-up can make a budget negative
+			errs = append(errs, validation.ValidateNonnegativeField(int64(o.Status.DisruptionsAllowed), field.NewPath("status", "disruptionsAllowed"))...)
+		}
 	}
 	if len(errs) > 0 {
 		return apierrors.NewInvalid(t.gvk.GroupKind(), o.GetName(), errs)

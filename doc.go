@@ -33,5 +33,6 @@
 // An operation that fails after it has changed something returns an [*Error].
 // Any other error means that nothing changed. [Leftovers] lists what remains,
 // [Retryable] says whether to call again, [errors.Is] matches classes such as
-// [ErrDenied], and [errors.As] finds the SDK's own error.
+// [ErrDenied], [Code] gives the class as a word, and [errors.As] finds the SDK's
+// own error.
 package belay

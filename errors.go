@@ -1,6 +1,7 @@
 package belay
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -22,6 +23,36 @@ var (
 	// ErrTimeout is a deadline that passed, whether an option's or the context's.
 	ErrTimeout = errors.New("timed out")
 )
+
+// class is a class of failure, with the word for it in [Code] and in JSON.
+type class struct {
+	code string
+	err  error
+}
+
+// classes begins with why a wait ended, since that error also carries the last one met.
+func classes() []class {
+	return []class{
+		{"Canceled", context.Canceled}, {"Timeout", ErrTimeout}, {"Denied", ErrDenied}, {"Invalid", ErrInvalid},
+		{"Exists", ErrExists}, {"NotFound", ErrNotFound}, {"Conflict", ErrConflict},
+	}
+}
+
+// Code returns one word for err's class, for a host that stores or sends errors as
+// text, such as in a Kubernetes status. It is the first that matches of "Canceled",
+// "Timeout", "Denied", "Invalid", "Exists", "NotFound" and "Conflict". For any
+// other error it is "Failed", and for nil it is empty.
+func Code(err error) string {
+	if err == nil {
+		return ""
+	}
+	for _, c := range classes() {
+		if errors.Is(err, c.err) {
+			return c.code
+		}
+	}
+	return "Failed"
+}
 
 // Error reports an operation that failed after it had changed something.
 type Error struct {

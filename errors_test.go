@@ -1,6 +1,7 @@
 package belay_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,13 +56,28 @@ func TestOutermostVerdictOnRetryingWins(t *testing.T) {
 	require.False(t, belay.Retryable(nil))
 }
 
+func TestCodeNamesTheClassOfTheCauseBeforeAndAfterJSON(t *testing.T) {
+	require.Empty(t, belay.Code(nil))
+	for code, cause := range map[string]error{
+		"Canceled": errors.Join(belay.ErrConflict, context.Canceled), "Timeout": errors.Join(belay.ErrNotFound, belay.ErrTimeout),
+		"Denied": belay.ErrDenied, "Invalid": belay.ErrInvalid, "Exists": belay.ErrExists,
+		"NotFound": belay.ErrNotFound, "Conflict": belay.ErrConflict, "Failed": errors.New("a bug"),
+	} {
+		err := leaving("i-1", cause)
+		require.Equal(t, code, belay.Code(err))
+		data, _ := json.Marshal(err)
+		require.NoError(t, json.Unmarshal(data, err))
+		require.Equal(t, code, belay.Code(err))
+	}
+}
+
 func TestErrorSurvivesJSON(t *testing.T) {
 	sent := leaving("i-1", errclass.Transient(errors.New("too slow"), belay.ErrTimeout))
 	data, err := json.Marshal(sent)
 	require.NoError(t, err)
-	require.JSONEq(t, `{"op": "op i-1", "cause": {"message": "too slow", "classes": ["timeout"], "retryable": true},
+	require.JSONEq(t, `{"op": "op i-1", "cause": {"message": "too slow", "classes": ["Timeout"], "retryable": true},
 		"left": [{"resource": {"kind": "instance", "id": "i-1"}, "state": "failed", "remedy": "fix i-1",
-			"reason": {"message": "refused", "classes": ["denied"], "retryable": true}}]}`, string(data))
+			"reason": {"message": "refused", "classes": ["Denied"], "retryable": true}}]}`, string(data))
 
 	var got *belay.Error
 	require.NoError(t, json.Unmarshal(data, &got))

@@ -1,29 +1,18 @@
 package belay
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 )
 
-// class is the name under which a class of error crosses JSON.
-type class string
-
-func classes() map[class]error {
-	return map[class]error{
-		"invalid": ErrInvalid, "denied": ErrDenied, "exists": ErrExists, "not-found": ErrNotFound,
-		"conflict": ErrConflict, "timeout": ErrTimeout, "canceled": context.Canceled,
-	}
-}
-
 // flatError is what JSON keeps of any error: its text, its classes and whether
 // to retry.
 type flatError struct {
-	Message   string  `json:"message"`
-	Classes   []class `json:"classes,omitempty"`
-	Retryable bool    `json:"retryable,omitempty"`
+	Message   string   `json:"message"`
+	Classes   []string `json:"classes,omitempty"`
+	Retryable bool     `json:"retryable,omitempty"`
 }
 
 func flatten(err error) *flatError {
@@ -31,12 +20,11 @@ func flatten(err error) *flatError {
 		return nil
 	}
 	flat := &flatError{Message: err.Error(), Retryable: Retryable(err)}
-	for name, target := range classes() {
-		if errors.Is(err, target) {
-			flat.Classes = append(flat.Classes, name)
+	for _, c := range classes() {
+		if errors.Is(err, c.err) {
+			flat.Classes = append(flat.Classes, c.code)
 		}
 	}
-	slices.Sort(flat.Classes)
 	return flat
 }
 
@@ -51,7 +39,7 @@ func (f *flatError) Error() string        { return f.Message }
 func (f *flatError) RetryableError() bool { return f.Retryable }
 
 func (f *flatError) Is(target error) bool {
-	return slices.ContainsFunc(f.Classes, func(name class) bool { return classes()[name] == target }) //nolint:errorlint // Is compares shallowly.
+	return slices.ContainsFunc(classes(), func(c class) bool { return c.err == target && slices.Contains(f.Classes, c.code) }) //nolint:errorlint // Is compares shallowly.
 }
 
 type errorJSON struct {

@@ -15,9 +15,10 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
-// DeleteNodegroup deletes a node group, whoever made it, and returns once it is
-// gone. A group that doesn't exist is a success, but a cluster that doesn't is
-// [belay.ErrNotFound]. A group that is busy is tried again until Timeout.
+// DeleteNodegroup deletes a node group, and returns once it is gone. Without
+// [DeleteOptions.Key] it does so whoever made the group. A group that doesn't
+// exist is a success, but a cluster that doesn't is [belay.ErrNotFound]. A group
+// that is busy is tried again until Timeout.
 //
 // A delete can't be stopped. If the wait fails or ends in DELETE_FAILED, the
 // group is named among the error's [belay.Leftovers].
@@ -36,13 +37,13 @@ func (m *Manager) DeleteNodegroup(ctx context.Context, in *eks.DeleteNodegroupIn
 		if d.accepted {
 			return d.confirm(ctx)
 		}
-		return d.start(ctx)
+		return d.start(ctx, func() bool { return d.absence.note(nil) })
 	}))
 }
 
 // StartDelete asks EKS to delete a node group, and is done if there is none. Follow
-// it with [Manager.CheckDelete]. It may be repeated, but it goes by name alone, so
-// stop once it is done.
+// it with [Manager.CheckDelete], or repeat it until it is done, which tries a
+// failed delete again. Without a Key it goes by name alone, so stop once it is done.
 func (m *Manager) StartDelete(ctx context.Context, in *eks.DeleteNodegroupInput, opts ...func(*DeleteOptions)) (_ belay.Progress, err error) {
 	o := check.Options(opts)
 	d, invalid := m.newDeletion(in, &o)
@@ -51,7 +52,7 @@ func (m *Manager) StartDelete(ctx context.Context, in *eks.DeleteNodegroupInput,
 	if invalid != nil {
 		return belay.Progress{}, invalid
 	}
-	progress, err := d.start(ctx)
+	progress, err := d.start(ctx, o.readsCaughtUp)
 	return progress, d.failed(err)
 }
 
@@ -67,8 +68,10 @@ func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ..
 	}
 
 	switch n, err := m.describe(ctx, *d.target); {
-	case err != nil || n == nil:
-		return belay.Progress{Done: err == nil}, err
+	case err != nil:
+		return belay.Progress{}, err
+	case !d.covers(n):
+		return d.missing(ctx, n, o.readsCaughtUp), nil
 	case n.Status == types.NodegroupStatusDeleteFailed:
 		d.accepted, d.arn = true, aws.ToString(n.NodegroupArn)
 		return belay.Progress{}, d.failed(statusOf(n))
@@ -80,7 +83,7 @@ func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ..
 
 func (m *Manager) deletionOf(cluster, name string, o *DeleteOptions) (*deletion, error) {
 	t, err := newTarget(cluster, name)
-	return &deletion{target: &t, manager: m, absence: &absence{}}, cmp.Or(m.invalid, err, o.clean())
+	return &deletion{target: &t, manager: m, key: o.Key, absence: &absence{}}, cmp.Or(m.invalid, err, o.clean())
 }
 
 func (m *Manager) newDeletion(in *eks.DeleteNodegroupInput, o *DeleteOptions) (*deletion, error) {
@@ -90,9 +93,48 @@ func (m *Manager) newDeletion(in *eks.DeleteNodegroupInput, o *DeleteOptions) (*
 	return m.deletionOf(aws.ToString(in.ClusterName), aws.ToString(in.NodegroupName), o)
 }
 
-// start makes one try at having the delete accepted. A refusal or a lost reply may
-// only mean that the group is going already, which a look can show.
-func (d *deletion) start(ctx context.Context) (belay.Progress, error) {
+// start makes one try at having the delete accepted. It asks sure whether a read
+// that doesn't show a keyed group may be believed.
+func (d *deletion) start(ctx context.Context, sure func() bool) (belay.Progress, error) {
+	if d.key == "" {
+		return d.startByName(ctx)
+	}
+	n, err := d.manager.describe(ctx, *d.target)
+	switch {
+	case err != nil:
+		return belay.Progress{}, err
+	case !d.covers(n):
+		return d.missing(ctx, n, sure), nil
+	case n.Status == types.NodegroupStatusDeleteFailed:
+		d.op.Warn(ctx, "an earlier delete failed", statusOf(n))
+	}
+	d.absence.note(n)
+	return d.request(ctx, n)
+}
+
+// covers reports whether n, which may be nil, is a group that this deletion is for.
+func (d *deletion) covers(n *types.Nodegroup) bool {
+	if n == nil || d.key == "" {
+		return n != nil
+	}
+	_, ours := keyOn(n, d.key)
+	return ours
+}
+
+// missing answers for a read that showed n, or nothing, in place of our group.
+// Nothing, or an earlier group on its way out, is also how a read that lags
+// shows a group that has just been created.
+func (d *deletion) missing(ctx context.Context, n *types.Nodegroup, sure func() bool) belay.Progress {
+	if d.key == "" || (n != nil && n.Status != types.NodegroupStatusDeleting) || sure() {
+		return belay.Progress{Done: true}
+	}
+	d.op.Step(ctx, belay.StepWait, "not found under this key, looking again to be sure")
+	return d.manager.later()
+}
+
+// startByName deletes without a look first, which the role may not be allowed. A
+// refusal or a lost reply may only mean that the group is going already.
+func (d *deletion) startByName(ctx context.Context) (belay.Progress, error) {
 	progress, err := d.request(ctx, nil)
 	if !belay.Retryable(err) || ctx.Err() != nil {
 		return progress, err

@@ -8,7 +8,8 @@
 //
 // A process that is killed can't roll back. It leaves a tag on the group, which
 // [ReadMark] reads and [Manager.Recover] acts on. A task that is retried sets
-// [CreateOptions.Key], and takes its group up again.
+// [CreateOptions.Key], and takes its group up again. With the same
+// [DeleteOptions.Key], its clean-up deletes that group and no other.
 //
 // Reconcilers use the steps instead: [Manager.StartCreate], [Manager.CheckCreate]
 // and [Manager.AbortCreate]; [Manager.StartDelete] and [Manager.CheckDelete].

@@ -42,8 +42,18 @@ func (o *CreateOptions) clean() error {
 type DeleteOptions struct {
 	// Timeout bounds a blocking call until the group is gone. Zero means 30 minutes.
 	Timeout time.Duration
+	// Key limits the call to the group that was created under this [CreateOptions.Key],
+	// whatever its status. Any other group of the name is left alone and counts as
+	// gone, so clean-up can run however the create ended. Empty means any group.
+	Key string
+	// Started is, for steps with a Key, the latest time at which the create may
+	// have been sent. For a minute after it they don't take "not found" for "gone",
+	// since reads can lag. Zero means long ago. A blocking call looks ten times instead.
+	Started time.Time
 	// OnEvent is told of each step and each poll.
 	OnEvent func(belay.Event)
 }
+
+func (o *DeleteOptions) readsCaughtUp() bool { return time.Since(o.Started) >= readLag }
 
 func (o *DeleteOptions) clean() error { return check.Default("Timeout", &o.Timeout, 30*time.Minute) }

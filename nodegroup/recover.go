@@ -36,7 +36,7 @@ func (m *Manager) Recover(ctx context.Context, cluster, name string, opts ...fun
 			return d.confirm(ctx)
 		}
 		n, err := m.describe(ctx, *d.target)
-		if err != nil || ReadMark(n).State == belay.MarkNone || d.replacedBy(n) {
+		if err != nil || !d.covers(n) || ReadMark(n).State == belay.MarkNone || d.replacedBy(n) {
 			return belay.Progress{Done: true}, err
 		}
 		if err := recoverable(n); err != nil {

@@ -81,11 +81,14 @@ func NewCache(ctx context.Context, client CacheAPI, sel Selector, opts ...func(*
 }
 
 // Run refreshes the cache until ctx ends, and then returns nil. A failed refresh
-// doesn't stop it: see [Cache.Err].
+// doesn't stop it: see [Cache.Err]. It refreshes at once if the cache is older than
+// Interval, as after a long wait to be elected leader.
 func (c *Cache) Run(ctx context.Context) error {
 	defer c.observer.CacheAge(func() time.Duration { return c.Snapshot().Age() })()
-	for poll.Sleep(ctx, poll.Jitter(c.options.Interval)) {
+	pause := poll.Jitter(c.options.Interval) - c.Snapshot().Age()
+	for poll.Sleep(ctx, pause) {
 		_ = c.Refresh(ctx) // reported, and kept for Err
+		pause = poll.Jitter(c.options.Interval)
 	}
 	return nil
 }

@@ -208,6 +208,17 @@ func TestFailedRefreshKeepsTheLastGoodSnapshot(t *testing.T) {
 	})
 }
 
+func TestRunThatStartsLateRefreshesAtOnce(t *testing.T) {
+	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, _ []string) {
+		added := cloud.ScaleOut("web")
+		time.Sleep(time.Hour) // as a replica waits to be elected
+		ctx, stop := context.WithTimeout(t.Context(), time.Second)
+		defer stop()
+		require.NoError(t, cache.Run(ctx))
+		requirePresence(t, cache, added, asg.Present)
+	})
+}
+
 func TestNewCacheFailsOnADenial(t *testing.T) {
 	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, _ *asg.Cache, _ []string) {
 		cloud.Inject(belaytest.Deny(listGroups))

@@ -16,7 +16,7 @@ const (
 	dummyKey = "test"
 )
 
-// AWS is a running moto server.
+// AWS is a running server that stands in for AWS.
 type AWS struct {
 	// URL is the endpoint of every service.
 	URL string
@@ -32,17 +32,20 @@ func Moto(tb testing.TB) *AWS {
 	tb.Helper()
 	port := FreePort(tb)
 	address := net.JoinHostPort("127.0.0.1", port)
-	url := "http://" + address
-	env := append(bareEnv(tb), "AWS_EC2_METADATA_DISABLED=true", "AWS_REGION="+region,
-		"AWS_ACCESS_KEY_ID="+dummyKey, "AWS_SECRET_ACCESS_KEY="+dummyKey,
-		"AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull, "AWS_ENDPOINT_URL="+url)
+	server := awsAt(tb, "http://"+address)
 
 	// A moto that pip installed for the user is found through the real home directory.
-	serverEnv := append(slices.Clone(env), "HOME="+os.Getenv("HOME"))
-	Start(tb, serverEnv, "moto_server", "-H", "127.0.0.1", "-p", port).awaitReady(tb, func() bool {
+	Start(tb, append(server.Env, "HOME="+os.Getenv("HOME")), "moto_server", "-H", "127.0.0.1", "-p", port).awaitReady(tb, func() bool {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
+	return server
+}
+
+func awsAt(tb testing.TB, url string) *AWS {
+	env := append(bareEnv(tb), "AWS_EC2_METADATA_DISABLED=true", "AWS_REGION="+region,
+		"AWS_ACCESS_KEY_ID="+dummyKey, "AWS_SECRET_ACCESS_KEY="+dummyKey,
+		"AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull, "AWS_ENDPOINT_URL="+url)
 	return &AWS{URL: url, Env: slices.Clip(env), Config: aws.Config{
 		Region:       region,
 		BaseEndpoint: &url,

@@ -64,6 +64,23 @@ func Start(tb testing.TB, env []string, program string, args ...string) *Process
 	return p
 }
 
+const mainVariable = "BELAY_TEST_RUNS_MAIN"
+
+// StartMain is [Start] for the program whose tests are running. Its TestMain must
+// call main instead of the tests when [RunsMain] says so.
+func StartMain(tb testing.TB, env []string, args ...string) *Process {
+	tb.Helper()
+	program, err := os.Executable()
+	require.NoError(tb, err)
+	return Start(tb, append([]string{mainVariable + "=1", "GORACE=halt_on_error=1"}, env...), program, args...)
+}
+
+// RunsMain reports whether [StartMain] started this process.
+func RunsMain() bool { return os.Getenv(mainVariable) != "" }
+
+// PID returns the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Signal sends the process a signal.
 func (p *Process) Signal(tb testing.TB, signal os.Signal) {
 	tb.Helper()

@@ -103,7 +103,7 @@ func (s *Snapshot) missingFrom(groups []Group) map[string]Instance {
 func (c *Cache) listGroups(ctx context.Context, op *observe.Op) ([]Group, error) {
 	byName := map[string]Group{}
 	for _, in := range c.selector.queries() {
-		err := pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
+		err := poll.Pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
 			in := in
 			in.NextToken = token
 			out, err := c.client.DescribeAutoScalingGroups(ctx, &in)
@@ -132,7 +132,7 @@ const membersPerCall = 50
 func (c *Cache) describeMembers(ctx context.Context, op *observe.Op, ids []string) (map[string]Instance, error) {
 	members := map[string]Instance{}
 	for batch := range slices.Chunk(ids, membersPerCall) {
-		err := pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
+		err := poll.Pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
 			out, err := c.client.DescribeAutoScalingInstances(ctx, &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: batch, NextToken: token})
 			if err != nil || out == nil {
 				return nil, awserr.Wrap("autoscaling:DescribeAutoScalingInstances", err)
@@ -157,21 +157,4 @@ func newMember(d types.AutoScalingInstanceDetails) Instance {
 		LifecycleState: types.LifecycleState(aws.ToString(d.LifecycleState)), HealthStatus: d.HealthStatus,
 		ProtectedFromScaleIn: d.ProtectedFromScaleIn, LaunchTemplate: d.LaunchTemplate, WeightedCapacity: d.WeightedCapacity,
 	})
-}
-
-// pages fetches page after page, retrying each, until one comes without a token.
-// An empty page is not the end.
-func pages(ctx context.Context, op *observe.Op, fetch func(ctx context.Context, token *string) (next *string, err error)) error {
-	var token *string
-	for {
-		var next *string
-		err := poll.Retry(ctx, op, func(ctx context.Context) (err error) {
-			next, err = fetch(ctx, token)
-			return err
-		})
-		if err != nil || aws.ToString(next) == "" {
-			return err
-		}
-		token = next
-	}
 }

@@ -53,6 +53,23 @@ func Retry(ctx context.Context, op *observe.Op, call func(context.Context) error
 	})
 }
 
+// Pages fetches page after page, retrying each, until one comes without a token.
+// An empty page is not the end.
+func Pages(ctx context.Context, op *observe.Op, fetch func(ctx context.Context, token *string) (next *string, err error)) error {
+	var token *string
+	for {
+		var next *string
+		err := Retry(ctx, op, func(ctx context.Context) (err error) {
+			next, err = fetch(ctx, token)
+			return err
+		})
+		if err != nil || next == nil || *next == "" {
+			return err
+		}
+		token = next
+	}
+}
+
 // Backoff returns pauses that grow from first to about longest, with jitter, and never stop.
 func Backoff(first, longest time.Duration) backoff.BackOff {
 	return backoff.NewExponentialBackOff(

@@ -8,6 +8,7 @@ type Kind string
 // The kinds of resource, with what each keeps in [Resource.Scope] and
 // [Resource.ID].
 const (
+	KindCluster         Kind = "cluster"             // no scope, name if known
 	KindNodegroup       Kind = "node-group"          // cluster, name
 	KindGroup           Kind = "auto-scaling-group"  // no scope, name
 	KindInstance        Kind = "instance"            // group if known, instance id

@@ -1,0 +1,129 @@
+package inventory
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/belay/belay"
+)
+
+// Kind is what is wrong in a [Finding]. Later releases may add kinds.
+type Kind string
+
+// The kinds that [Manager.Repair] can repair, with what it does.
+const (
+	// AbandonedCycle is what a dead cycle left in a group: a detached instance, a guard
+	// against scale-down or a raised maximum. The cycle is undone.
+	AbandonedCycle Kind = "abandoned-cycle"
+	// AbandonedCordon is the cordon of a dead drain. It is lifted.
+	AbandonedCordon Kind = "abandoned-cordon"
+	// InstanceWithoutNode is an instance that is in service in its group and has no
+	// Node. It is terminated without a decrement, so that the group replaces it.
+	InstanceWithoutNode Kind = "instance-without-node"
+	// NodeWithoutInstance is a Node that is not Ready, and whose instance is gone. It is deleted.
+	NodeWithoutInstance Kind = "node-without-instance"
+	// AbandonedNodegroup is a node group whose create died. It is deleted if it is CREATE_FAILED.
+	AbandonedNodegroup Kind = "abandoned-node-group"
+)
+
+// The kinds that are only reported.
+const (
+	// InstanceWithoutGroup is an instance of the cluster that is in no group.
+	InstanceWithoutGroup Kind = "instance-without-group"
+	// FailedNodegroup is a node group that is CREATE_FAILED, DELETE_FAILED or DEGRADED.
+	FailedNodegroup Kind = "failed-node-group"
+	// StuckLifecycleAction is an instance that a hook has held for [Options.StuckAfter],
+	// or that its group has retained after one.
+	StuckLifecycleAction Kind = "stuck-lifecycle-action"
+	// UnlaunchedCapacity is desired capacity that a group can't launch.
+	UnlaunchedCapacity Kind = "unlaunched-capacity"
+	// UnmarkedCordon is a Node that a person or another tool has kept from taking
+	// pods for [Options.StuckAfter], or for a time that it did not record.
+	UnmarkedCordon Kind = "unmarked-cordon"
+	// Held is an end state that an operation meant to last, such as a drained node. Nothing is wrong.
+	Held Kind = "held"
+	// Doubt is something that looks wrong and may not be, or a mark that can't be read.
+	Doubt Kind = "doubt"
+)
+
+// RepairableKinds returns the kinds that [RepairOptions.Kinds] accepts, in the
+// order in which they are repaired.
+func RepairableKinds() []Kind {
+	return []Kind{AbandonedCycle, AbandonedCordon, InstanceWithoutNode, NodeWithoutInstance, AbandonedNodegroup}
+}
+
+// Outcome is what [Manager.Repair] did about a finding. Later releases may add outcomes.
+type Outcome string
+
+// The outcomes. A finding that was not chosen for repair has none.
+const (
+	OutcomePlanned  Outcome = "planned"  // a dry run would repair it, if it saw it again
+	OutcomeRepaired Outcome = "repaired" // an instance is then terminating, and may not be gone yet
+	OutcomeCleared  Outcome = "cleared"  // a later look no longer found it, so it was left alone
+	OutcomeDeferred Outcome = "deferred" // the pass reached its cap, or ended, before it
+	OutcomeFailed   Outcome = "failed"   // the call's error says what, if anything, had changed
+)
+
+// Finding is one thing that has leaked, or may have.
+type Finding struct {
+	Kind     Kind           `json:"kind"`
+	Resource belay.Resource `json:"resource"`
+	// Suspected is, for a [Doubt], the kind that it would be if it were certain. It may be empty.
+	Suspected Kind `json:"suspected,omitempty"`
+	// Evidence says what was seen. It is for people, and may change.
+	Evidence string `json:"evidence"`
+	// Since is the earliest that it can have been so, or zero if nothing records that.
+	Since time.Time `json:"since,omitzero"`
+	// Remedy is a shell command that deals with it or, where that takes judgement, shows it.
+	Remedy string `json:"remedy"`
+	// Repairable is true if [Manager.Repair] would act on it, given its kind.
+	Repairable bool `json:"repairable,omitempty"`
+
+	// Outcome is set by [Manager.Repair], and Reason explains a failure or a deferral.
+	Outcome Outcome `json:"outcome,omitempty"`
+	Reason  string  `json:"reason,omitempty"`
+}
+
+// Age returns the time since [Finding.Since], or zero if that is unknown.
+func (f Finding) Age() time.Duration {
+	if f.Since.IsZero() {
+		return 0
+	}
+	return max(time.Since(f.Since), 0)
+}
+
+// String gives the kind, the resource and the evidence.
+func (f Finding) String() string { return fmt.Sprintf("%s: %s: %s", f.Kind, f.Resource, f.Evidence) }
+
+// doubted returns f as a doubt, with the reason and a command that only looks.
+func (f Finding) doubted(reason, look string) Finding {
+	f.Kind, f.Suspected, f.Evidence, f.Remedy, f.Repairable = Doubt, f.Kind, f.Evidence+", but "+reason, look, false
+	return f
+}
+
+// Report is the result of a scan or a repair.
+type Report struct {
+	// Taken is when the scan began.
+	Taken time.Time `json:"taken"`
+	// Groups counts the groups in scope, and Instances their members. If both are
+	// zero, check the scope and the region.
+	Groups    int `json:"groups"`
+	Instances int `json:"instances"`
+	// Nodes counts all the cluster's Nodes.
+	Nodes int `json:"nodes"`
+	// Unchecked lists the kinds that were not looked for, for want of a client.
+	Unchecked []Kind `json:"unchecked,omitempty"`
+	// Findings is sorted by kind, and then by resource.
+	Findings []Finding `json:"findings"`
+}
+
+// unchecked returns the kinds that can't be found with the clients in o.
+func (o Options) unchecked() (kinds []Kind) {
+	if o.Kubernetes == nil {
+		kinds = append(kinds, AbandonedCordon, InstanceWithoutNode, NodeWithoutInstance, UnmarkedCordon)
+	}
+	if o.EKS == nil {
+		kinds = append(kinds, AbandonedNodegroup, FailedNodegroup)
+	}
+	return kinds
+}

@@ -1,0 +1,150 @@
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/remedy"
+)
+
+const (
+	instancesPerPage = 1000
+	idsPerFilter     = 200
+)
+
+// instance is what a scan keeps of EC2's description.
+type instance struct {
+	state    types.InstanceStateName
+	launched time.Time
+	group    string // by its tag
+	owner    owner
+	// groupless is true if its manager, Karpenter, uses no groups.
+	groupless bool
+}
+
+func (i instance) dying() bool {
+	return i.state == types.InstanceStateNameShuttingDown || i.state == types.InstanceStateNameTerminated
+}
+
+// readTaggedInstances lists the instances that carry the cluster's tags.
+func (s *survey) readTaggedInstances(ctx context.Context) error {
+	if s.scope.Cluster == "" {
+		return nil
+	}
+	name := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`).Replace(s.scope.Cluster)
+	for _, f := range []types.Filter{
+		filter("tag-key", prefixKubernetes+name, prefixAutoscaler+name), filter("tag:"+tagEKS, name), filter("tag:"+tagEKSInstance, name),
+	} {
+		if err := s.readInstances(ctx, f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readUnmatchedInstances asks EC2 about each member without a Node and each Node
+// without a member, unless it has told of them already. It asks by filter, since one
+// unknown id would fail a call by id.
+func (s *survey) readUnmatchedInstances(ctx context.Context) error {
+	if s.options.Kubernetes == nil {
+		return nil
+	}
+	var ids []string
+	for _, g := range s.groups {
+		for _, i := range g.Instances {
+			if i.State == astypes.LifecycleStateInService && s.nodeOf[i.ID] == nil {
+				ids = append(ids, i.ID)
+			}
+		}
+	}
+	for _, n := range s.nodes {
+		if _, member := s.member(n.instance); n.instance != "" && (!member || !n.ready) {
+			ids = append(ids, n.instance)
+		}
+	}
+	ids = slices.DeleteFunc(ids, func(id string) bool {
+		_, known := s.instances[id]
+		return known
+	})
+	for batch := range slices.Chunk(ids, idsPerFilter) {
+		if err := s.readInstances(ctx, filter("instance-id", batch...)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *survey) readInstances(ctx context.Context, f types.Filter) error {
+	return poll.Pages(ctx, s.op, func(ctx context.Context, token *string) (*string, error) {
+		out, err := s.ec2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{
+			Filters: []types.Filter{f}, MaxResults: aws.Int32(instancesPerPage), NextToken: token,
+		})
+		if err := replied("ec2:DescribeInstances", out, err); err != nil {
+			return nil, err
+		}
+		for _, reservation := range out.Reservations {
+			for _, described := range reservation.Instances {
+				if id := aws.ToString(described.InstanceId); id != "" {
+					s.instances[id] = s.newInstance(described)
+				}
+			}
+		}
+		return out.NextToken, nil
+	})
+}
+
+func (s *survey) newInstance(in types.Instance) instance {
+	i := instance{launched: aws.ToTime(in.LaunchTime)}
+	if in.State != nil {
+		i.state = in.State.Name
+	}
+	tags := make(map[string]string, len(in.Tags))
+	for _, tag := range in.Tags {
+		key := aws.ToString(tag.Key)
+		tags[key] = aws.ToString(tag.Value)
+		i.groupless = i.groupless || strings.HasPrefix(key, "karpenter.sh/")
+	}
+	i.group, i.owner = tags[tagGroup], s.scope.ownerOf(tags)
+	return i
+}
+
+// judgeStrays finds the cluster's instances that are in no group. Whoever detached
+// one left no word of where it belongs or whether it should live, so none is repaired.
+func (s *survey) judgeStrays() {
+	for id, i := range s.instances {
+		_, listed := s.members.Instance(id)
+		if listed || !i.owner.includesUs() || i.group != "" || i.groupless || i.dying() || !s.past(i.launched, s.options.Grace) {
+			continue
+		}
+		f := Finding{
+			Kind: InstanceWithoutGroup, Resource: instanceResource("", id), Since: i.launched,
+			Evidence: fmt.Sprintf("it is %s with the cluster's tags, and in no group", i.state), Remedy: describeInstanceCommand(id),
+		}
+		if n := s.nodeOf[id]; n != nil {
+			f.Evidence += "; its Node is " + n.name
+		}
+		s.add(f)
+	}
+}
+
+func filter(name string, values ...string) types.Filter {
+	return types.Filter{Name: &name, Values: values}
+}
+
+func instanceResource(group, id string) belay.Resource {
+	return belay.Resource{Kind: belay.KindInstance, Scope: group, ID: id}
+}
+
+func describeInstanceCommand(id string) string {
+	return remedy.Command("aws", "ec2", "describe-instances", "--instance-ids", id)
+}

@@ -1,0 +1,141 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/tracing"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/nodegroup"
+)
+
+// AutoScalingAPI is the part of *autoscaling.Client that a [Manager] uses.
+type AutoScalingAPI interface {
+	asg.ScalerAPI
+}
+
+// EC2API is the part of *ec2.Client that a [Manager] uses.
+type EC2API interface {
+	ec2.DescribeInstancesAPIClient
+}
+
+// EKSAPI is the part of *eks.Client that a [Manager] uses.
+type EKSAPI interface {
+	nodegroup.API
+	eks.ListNodegroupsAPIClient
+}
+
+// Scanner is [Manager.Scan], for callers to embed or fake.
+type Scanner interface {
+	Scan(context.Context, ...func(*ScanOptions)) (*Report, error)
+}
+
+// Repairer is [Manager.Repair], for callers to embed or fake.
+type Repairer interface {
+	Repair(context.Context, ...func(*RepairOptions)) (*Report, error)
+}
+
+var (
+	_ Scanner  = (*Manager)(nil)
+	_ Repairer = (*Manager)(nil)
+)
+
+// The steps that a [Manager] reports, beside those of every operation and of the
+// packages that it calls.
+const (
+	StepScan   belay.Step = "scan"   // a scan has ended
+	StepRepair belay.Step = "repair" // a repair was made or has failed; Detail is a [Finding]
+)
+
+// Options configures a [Manager].
+type Options struct {
+	// Kubernetes is the cluster. If it is nil, only what needs no cluster is found.
+	Kubernetes kubernetes.Interface
+	// EKS finds the cluster's managed node groups, and needs [Scope.Cluster]. If it
+	// is nil, node groups are not looked at.
+	EKS EKSAPI
+
+	// Grace is how long a new instance or Node may be without the other, and how long
+	// a Node must be unready before EC2's silence about its instance is believed.
+	// Zero means 15 minutes.
+	Grace time.Duration
+	// StuckAfter is how long a lifecycle action may wait, and how long another
+	// tool's cordon may last, before it is reported. Zero means 1 hour.
+	StuckAfter time.Duration
+	// LeaseNamespace is where repairs keep their Lease. Zero means "kube-system".
+	LeaseNamespace string
+	// Run configures [Manager.Run].
+	Run RunOptions
+
+	// Logger receives every event. Nil logs nothing.
+	Logger *slog.Logger
+	// MeterProvider and TracerProvider receive metrics and spans, as in the AWS SDK. Nil sends none.
+	MeterProvider  metrics.MeterProvider
+	TracerProvider tracing.TracerProvider
+}
+
+// Manager scans and repairs one scope. It is safe for concurrent use.
+type Manager struct {
+	autoScaling AutoScalingAPI
+	ec2         EC2API
+	scope       Scope
+	options     Options
+	observer    observe.Observer
+
+	scaler     *asg.Scaler
+	drains     *drain.Manager
+	nodegroups *nodegroup.Manager
+	deletions  deletions
+}
+
+// New returns a Manager, or says what is wrong with its arguments. It makes no call
+// and starts no goroutine.
+func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Options)) (*Manager, error) {
+	o := check.Options(opts)
+	scope, err := scope.clean()
+	switch {
+	case err != nil:
+		return nil, err
+	case autoScaling == nil || ec2 == nil:
+		return nil, errclass.Invalid("client", "must not be nil")
+	case o.EKS != nil && scope.Cluster == "":
+		return nil, errclass.Invalid("EKS", "node groups can't be listed without Scope.Cluster")
+	}
+	if err := cmp.Or(
+		check.Default("Grace", &o.Grace, 15*time.Minute),
+		check.Default("StuckAfter", &o.StuckAfter, time.Hour),
+		check.Default("Run.Interval", &o.Run.Interval, 5*time.Minute),
+		o.Run.Repair.clean(o),
+	); err != nil {
+		return nil, err
+	}
+	return &Manager{
+		autoScaling: autoScaling, ec2: ec2, scope: scope, options: o,
+		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
+		scaler: asg.NewScaler(autoScaling, func(s *asg.ScalerOptions) {
+			s.Logger, s.MeterProvider, s.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
+		}),
+		drains: drain.New(o.Kubernetes, func(d *drain.Options) {
+			d.Logger, d.MeterProvider, d.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
+		}),
+		nodegroups: nodegroup.New(o.EKS, func(n *nodegroup.Options) {
+			n.Logger, n.MeterProvider, n.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
+		}),
+	}, nil
+}
+
+func (m *Manager) begin(ctx context.Context, name string, onEvent func(belay.Event)) (context.Context, *observe.Op) {
+	return m.observer.Begin(ctx, name, belay.Resource{Kind: belay.KindCluster, ID: m.scope.Cluster}, onEvent)
+}

@@ -1,0 +1,76 @@
+package inventory
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// RepairOptions configures one pass of repairs. The zero value repairs nothing.
+type RepairOptions struct {
+	// Kinds chooses what to repair, from [RepairableKinds].
+	Kinds []Kind
+	// Apply makes the repairs. Without it the pass is a dry run, which scans once
+	// and says what it would repair.
+	Apply bool
+
+	// Spacing is the time between the two sightings of a finding. It should be longer
+	// than AWS's reads can lag. Zero means 1 minute.
+	Spacing time.Duration
+	// PodGrace is how long an instance without a Node is given for its pods to go,
+	// from the Node's deletion or else from the first sighting. The wait ends early
+	// only if [Manager.Run] saw which Node it was. Zero means 2 minutes.
+	PodGrace time.Duration
+	// MaxRepairs caps the repairs of a pass. Zero means 5.
+	MaxRepairs int
+	// MaxShare caps them as a share of the instances in scope, up to 1, but always
+	// allows one. Zero means 0.1.
+	MaxShare float64
+
+	// Timeout bounds the pass, but not the undoing of a repair that fails. Zero means 30 minutes.
+	Timeout time.Duration
+	// OnEvent is told of each scan, wait, retry and repair.
+	OnEvent func(belay.Event)
+}
+
+// clean applies the defaults, and checks the options against the manager's.
+func (o *RepairOptions) clean(manager Options) error {
+	o.Kinds = slices.Clone(o.Kinds)
+	for i, given := range o.Kinds {
+		kind := Kind(strings.ToLower(strings.TrimSpace(string(given))))
+		switch o.Kinds[i] = kind; {
+		case !slices.Contains(RepairableKinds(), kind):
+			return errclass.Invalid("Kinds", fmt.Sprintf("%q is not one of %v", given, RepairableKinds()))
+		case kind == AbandonedNodegroup && manager.EKS == nil:
+			return errclass.Invalid("Kinds", fmt.Sprintf("%s needs an EKS client", kind))
+		case kind != AbandonedNodegroup && manager.Kubernetes == nil:
+			return errclass.Invalid("Kinds", fmt.Sprintf("%s needs a Kubernetes client", kind))
+		}
+	}
+	err := cmp.Or(
+		check.Default("Spacing", &o.Spacing, time.Minute), check.Default("PodGrace", &o.PodGrace, 2*time.Minute),
+		check.Default("MaxRepairs", &o.MaxRepairs, 5), check.Default("MaxShare", &o.MaxShare, 0.1),
+		check.Default("Timeout", &o.Timeout, 30*time.Minute),
+	)
+	switch {
+	case err != nil:
+		return err
+	case !(o.MaxShare <= 1): // NaN too
+		return errclass.Invalid("MaxShare", fmt.Sprintf("%v is not a share from 0 to 1", o.MaxShare))
+	case o.Apply && o.Timeout <= o.Spacing:
+		return errclass.Invalid("Timeout", fmt.Sprintf("%v would end the pass before its second sighting, after %v", o.Timeout, o.Spacing))
+	}
+	return nil
+}
+
+// limit is the cap for a fleet of the given size.
+func (o *RepairOptions) limit(instances int) int {
+	const rounding = 1e-9 // 0.29 * 100 is just under 29
+	return max(1, min(o.MaxRepairs, int(o.MaxShare*float64(instances)+rounding)))
+}

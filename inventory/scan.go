@@ -1,0 +1,125 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/poll"
+)
+
+const scanTimeout = 5 * time.Minute
+
+// ScanOptions configures one scan.
+type ScanOptions struct {
+	// Timeout bounds the scan, retries included. Zero means 5 minutes.
+	Timeout time.Duration
+	// OnEvent is told of each retry, and of the end.
+	OnEvent func(belay.Event)
+}
+
+// Scan reads AWS and the cluster, and reports what does not add up. It changes
+// nothing. If any read fails for good there is no report, since what a missing page
+// holds would look like a leak.
+func (m *Manager) Scan(ctx context.Context, opts ...func(*ScanOptions)) (_ *Report, err error) {
+	o := check.Options(opts)
+	ctx, op := m.begin(ctx, "scan cluster", o.OnEvent)
+	defer op.End(ctx, &err)
+	if err := check.Default("Timeout", &o.Timeout, scanTimeout); err != nil {
+		return nil, err
+	}
+	s, err := m.survey(ctx, op, o.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	return s.report(), nil
+}
+
+// survey is one look at the scope, and what it shows.
+type survey struct {
+	*Manager
+	op    *observe.Op
+	taken time.Time
+
+	groups    []asg.Group
+	members   *asg.Snapshot // may hold groups that are not in scope: see member
+	inScope   map[string]bool
+	managed   []*ekstypes.Nodegroup
+	instances map[string]instance // as EC2 has them, by id
+	nodes     []node
+	nodeOf    map[string]*node // by instance id
+
+	findings []Finding
+}
+
+func (m *Manager) survey(ctx context.Context, op *observe.Op, timeout time.Duration) (*survey, error) {
+	ctx, cancel := poll.WithTimeout(ctx, timeout)
+	defer cancel()
+	s := &survey{Manager: m, op: op, taken: time.Now(), instances: map[string]instance{}}
+	// Nodes come as late as they can, so that one which has just registered is seen.
+	for _, read := range []func(context.Context) error{
+		s.readGroups, s.readNodegroups, s.readTaggedInstances, s.readActivities, s.readNodes, s.readUnmatchedInstances,
+	} {
+		if err := read(ctx); err != nil {
+			return nil, err
+		}
+	}
+	s.judgeNodegroups()
+	s.judgeStrays()
+	if m.options.Kubernetes != nil {
+		s.judgeMembers()
+		s.judgeNodes()
+	}
+	slices.SortStableFunc(s.findings, compareFindings)
+	op.Step(ctx, StepScan, fmt.Sprintf("%d findings in %d groups and %d nodes", len(s.findings), len(s.groups), len(s.nodes)))
+	return s, nil
+}
+
+func compareFindings(a, b Finding) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Resource.Kind, b.Resource.Kind),
+		cmp.Compare(a.Resource.Scope, b.Resource.Scope), cmp.Compare(a.Resource.ID, b.Resource.ID))
+}
+
+func (s *survey) add(f Finding) { s.findings = append(s.findings, f) }
+
+// past reports whether t is known, and was at least d before the scan began.
+func (s *survey) past(t time.Time, d time.Duration) bool { return !t.IsZero() && s.taken.Sub(t) >= d }
+
+func (s *survey) report() *Report {
+	r := &Report{
+		Taken: s.taken, Groups: len(s.groups), Nodes: len(s.nodes),
+		Unchecked: s.options.unchecked(), Findings: append([]Finding{}, s.findings...),
+	}
+	for _, g := range s.groups {
+		r.Instances += len(g.Instances)
+	}
+	return r
+}
+
+// markFinding returns what a mark amounts to, with the given kind if it is
+// abandoned. One that is absent or live amounts to nothing.
+func markFinding(m belay.Mark, abandoned Kind, r belay.Resource, operation string) (Finding, bool) {
+	f := Finding{Resource: r}
+	switch m.State {
+	case belay.MarkAbandoned:
+		f.Kind, f.Since, f.Repairable = abandoned, m.Deadline, true
+		f.Evidence = fmt.Sprintf("its %s was to have ended by %s", operation, stamp(m.Deadline))
+	case belay.MarkHeld:
+		f.Kind, f.Evidence = Held, fmt.Sprintf("its %s left it so on purpose", operation)
+	case belay.MarkUnreadable:
+		f.Kind, f.Suspected, f.Evidence = Doubt, abandoned, m.Problem
+	default:
+		return f, false
+	}
+	return f, true
+}
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

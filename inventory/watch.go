@@ -1,0 +1,103 @@
+package inventory
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/kubewatch"
+	"github.com/belay/belay/internal/observe"
+)
+
+// deletionMemory is how long a watched deletion counts as evidence.
+const deletionMemory = 24 * time.Hour
+
+// deletion is a Node that was seen to be deleted.
+type deletion struct {
+	node string
+	at   time.Time
+}
+
+// deletions holds the watched deletions, by instance id.
+type deletions struct {
+	mu         sync.Mutex
+	byInstance map[string]deletion
+	pruned     time.Time
+}
+
+func (d *deletions) of(instance string) (deletion, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	found, ok := d.byInstance[instance]
+	return found, ok && time.Since(found.at) < deletionMemory
+}
+
+func (d *deletions) add(instance, node string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.byInstance == nil {
+		d.byInstance = map[string]deletion{}
+	}
+	if time.Since(d.pruned) > time.Hour {
+		maps.DeleteFunc(d.byInstance, func(_ string, old deletion) bool { return time.Since(old.at) >= deletionMemory })
+		d.pruned = time.Now()
+	}
+	d.byInstance[instance] = deletion{node, time.Now()}
+}
+
+func (d *deletions) forget(instance string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.byInstance, instance)
+}
+
+// watchNodes records each deleted Node and signals it, until ctx ends.
+func (m *Manager) watchNodes(ctx context.Context, op *observe.Op, deleted chan<- struct{}) error {
+	names := map[string]string{} // of the Nodes that exist, by instance id
+	arrive := func(n *corev1.Node) {
+		if id, ok := asg.ParseProviderID(n.Spec.ProviderID); ok {
+			names[id] = n.Name
+			m.deletions.forget(id)
+		}
+	}
+	depart := func(id, name string) {
+		m.deletions.add(id, name)
+		select {
+		case deleted <- struct{}{}:
+		default:
+		}
+	}
+	nodes := kubewatch.New[*corev1.Node]("nodes", m.options.Kubernetes.CoreV1().Nodes(), metav1.ListOptions{})
+	return nodes.Follow(ctx, "", kubewatch.Handler[*corev1.Node]{
+		Listed: func(all []*corev1.Node) {
+			before := names
+			names = make(map[string]string, len(all))
+			for _, n := range all {
+				arrive(n)
+			}
+			for id, name := range before {
+				if _, still := names[id]; !still {
+					depart(id, name) // while the watch was broken
+				}
+			}
+		},
+		Changed: func(n *corev1.Node, gone bool) {
+			if !gone {
+				arrive(n)
+			} else if id, ok := asg.ParseProviderID(n.Spec.ProviderID); ok {
+				delete(names, id)
+				depart(id, n.Name)
+			}
+		},
+		Health: func(err error) {
+			if err != nil {
+				op.Warn(ctx, "can't watch Nodes, so a deletion may be seen late", err)
+			}
+		},
+	})
+}

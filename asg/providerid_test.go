@@ -21,7 +21,7 @@ func providerIDs() map[string]string {
 		"aws:///" + longID:                     longID,
 		longID:                                 longID,
 		"aws:///us-east-1a/i-0123abcd":         "i-0123abcd",
-		" AWS:///US-EAST-1A/I-0123ABCD\r\n":    "i-0123abcd",
+		"\tAWS:///US-EAST-1A/I-0123ABCD\r\n":   "i-0123abcd",
 		"":                                     "",
 		"aws:///":                              "",
 		"i-0123abc":                            "",

@@ -1,6 +1,7 @@
 package asg
 
 import (
+	"encoding/binary"
 	"slices"
 	"strings"
 	"time"
@@ -102,14 +103,17 @@ func (s *Snapshot) find(id string) (place, bool) {
 }
 
 // lowerCase reports whether s could be an id in lower case. Digits, '-' and small
-// letters all have the bit that capitals lack, so this needs no branch a byte.
+// letters all have the bit that capitals lack, so it tests eight at a time.
 func lowerCase(s string) bool {
-	const caseBit = 'a' - 'A'
-	bits := byte(caseBit)
-	for i := range len(s) {
-		bits &= s[i]
+	const caseBits = ('a' - 'A') * 0x0101010101010101
+	if len(s) < 8 {
+		return false
 	}
-	return bits != 0
+	bits := binary.LittleEndian.Uint64([]byte(s[len(s)-8:]))
+	for ; len(s) >= 8; s = s[8:] {
+		bits &= binary.LittleEndian.Uint64([]byte(s[:8]))
+	}
+	return bits&caseBits == caseBits
 }
 
 func findGroup(sorted []Group, name string) (int, bool) {

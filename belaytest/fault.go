@@ -31,6 +31,7 @@ func (e Effect) Error() string { return "belaytest: " + string(e) }
 // The SDK makes up to three attempts at a call, and each attempt counts as one.
 type Fault struct {
 	action   string
+	except   []string
 	resource string
 	process  *Process
 	skip     int
@@ -57,6 +58,13 @@ func newFault(action string, p plan) Fault {
 // Deny refuses calls as a missing permission does, including those that only
 // [Call.Needs] the action.
 func Deny(action string) Fault { return newFault(action, plan{refuse: Denied}) }
+
+// AllowOnly denies every action but these, as a policy that lists them does.
+func AllowOnly(actions ...string) Fault {
+	f := Deny("*")
+	f.except = slices.Clone(actions)
+	return f
+}
 
 // Throttle refuses calls with the service's rate-limit error.
 func Throttle(action string) Fault { return newFault(action, plan{refuse: Throttled}) }
@@ -138,8 +146,12 @@ func (f *Fault) match(p *Process, call Call) string {
 }
 
 func (f *Fault) covers(action string) bool {
-	if prefix, open := strings.CutSuffix(f.action, "*"); open {
+	return fits(action, f.action) && !slices.ContainsFunc(f.except, func(pattern string) bool { return fits(action, pattern) })
+}
+
+func fits(action, pattern string) bool {
+	if prefix, open := strings.CutSuffix(pattern, "*"); open {
 		return strings.HasPrefix(action, prefix)
 	}
-	return action == f.action
+	return action == pattern
 }

@@ -37,6 +37,7 @@ func TestEachFaultFailsACallAsAWSWouldAndTheSDKRetries(t *testing.T) {
 		attempts, desired int
 	}{
 		"AccessDenied":     {belaytest.Deny(setDesired), 1, 0},
+		"not authorized":   {belaytest.AllowOnly("autoscaling:Describe*"), 1, 0},
 		"Rate exceeded":    {belaytest.Throttle("autoscaling:*"), 3, 0},
 		"StatusCode: 500":  {belaytest.Fail("*"), 3, 0},
 		"connection reset": {belaytest.LoseReply(setDesired), 3, 1},
@@ -61,7 +62,7 @@ func TestFaultsCanBeNarrowedAndRemoved(t *testing.T) {
 		cloud := emptyWeb()
 		deny := belaytest.Deny(setDesired)
 		cloud.Inject(deny)()
-		cloud.Inject(deny.On("other"), deny.From(cloud.NewProcess()), deny.On("web").Skip(1).Times(2))
+		cloud.Inject(belaytest.AllowOnly("autoscaling:Set*"), deny.On("other"), deny.From(cloud.NewProcess()), deny.On("web").Skip(1).Times(2))
 		var denied []bool
 		for range 4 {
 			denied = append(denied, resize(t.Context(), cloud.Config(), 0) != nil)

@@ -57,12 +57,12 @@ func (c *Cloud) Inject(faults ...Fault) (remove func()) {
 // Calls returns the calls made so far to an action, oldest first. The action is
 // matched as by a [Fault], so "*" gives them all.
 func (c *Cloud) Calls(action string) []Call {
-	g, pattern := &c.gate, Fault{action: action}
+	g := &c.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var calls []Call
 	for _, call := range g.calls {
-		if pattern.covers(call.Action) {
+		if fits(call.Action, action) {
 			calls = append(calls, *call)
 		}
 	}

@@ -74,6 +74,9 @@ func (in *inbox) receive(ctx context.Context) (int, error) {
 	for _, m := range messages {
 		if in.leases.take(m) {
 			fresh = append(fresh, m)
+			if !m.Sent.IsZero() {
+				in.op.QueueDelay(ctx, time.Since(m.Sent))
+			}
 		}
 	}
 	tags := &lookup{done: make(chan struct{})}

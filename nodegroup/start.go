@@ -62,10 +62,14 @@ func (c *creation) send(ctx context.Context) error {
 		c.inDoubt = c.inDoubt || !awserr.Rejected(err)
 		return awserr.Wrap("eks:CreateNodegroup", err)
 	}
-	c.own(nil)
+	var n *types.Nodegroup
 	if out != nil && out.Nodegroup != nil {
-		c.see(out.Nodegroup)
+		accepted := *out.Nodegroup
+		if n = &accepted; !c.inDoubt {
+			n.Status = types.NodegroupStatusCreating // accepted is not done: only a later look can say more
+		}
 	}
+	c.own(n)
 	c.op.Step(ctx, StepCreate, "create accepted")
 	return nil
 }

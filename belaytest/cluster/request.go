@@ -210,7 +210,14 @@ func (c *Cluster) handle(r *request, stale time.Duration) (runtime.Object, error
 		if r.sub == "" {
 			return c.create(r.table, r.object, r.dryRun)
 		}
+		return c.alter(r)
+	default:
+		return c.alter(r)
 	}
+}
+
+// alter answers a request to change an object that should exist.
+func (c *Cluster) alter(r *request) (runtime.Object, error) {
 	old, ok := r.table.byKey[key(r.namespace, r.name)]
 	switch {
 	case !ok && r.verb == verbUpdate && r.table == c.leases && r.object.GetUID() == "":

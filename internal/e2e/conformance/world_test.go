@@ -41,6 +41,7 @@ type controlPlane struct{ *stack.ControlPlane }
 func (c controlPlane) client() kubernetes.Interface { return c.Client }
 
 func (c controlPlane) clientWithout(tb testing.TB, permission string) kubernetes.Interface {
+	tb.Helper()
 	var rules []rbacv1.PolicyRule
 	for _, p := range []string{
 		"get nodes", "list nodes", "watch nodes", "patch nodes", "list pods", "watch pods",

@@ -40,6 +40,7 @@ type kubelet struct {
 }
 
 func startKubelet(tb testing.TB, client kubernetes.Interface) *kubelet {
+	tb.Helper()
 	k := &kubelet{tb: tb, client: client, dead: map[string]bool{}}
 	factory := informers.NewSharedInformerFactory(client, 0)
 	_, err := factory.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{

@@ -58,6 +58,7 @@ clientConnection: {kubeconfig: %q, qps: 1000, burst: 2000}
 }
 
 func startEtcd(tb testing.TB, env []string) (endpoint string) {
+	tb.Helper()
 	endpoint, peer := "http://127.0.0.1:"+FreePort(tb), "http://127.0.0.1:"+FreePort(tb)
 	Start(tb, env, "etcd", "--data-dir", tb.TempDir(),
 		"--listen-client-urls", endpoint, "--advertise-client-urls", endpoint,
@@ -68,6 +69,7 @@ func startEtcd(tb testing.TB, env []string) (endpoint string) {
 }
 
 func startAPIServer(tb testing.TB, env []string, etcd string) *rest.Config {
+	tb.Helper()
 	port, token := FreePort(tb), rand.Text()
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	require.NoError(tb, err)
@@ -99,6 +101,7 @@ func startAPIServer(tb testing.TB, env []string, etcd string) *rest.Config {
 }
 
 func write(tb testing.TB, content []byte) (path string) {
+	tb.Helper()
 	path = filepath.Join(tb.TempDir(), "file")
 	require.NoError(tb, os.WriteFile(path, content, 0o600))
 	return path

@@ -87,6 +87,7 @@ func selector(workload string) *metav1.LabelSelector {
 
 // ensureNamespace creates a namespace if it is missing, and returns its name, which for "" is "default".
 func (cp *ControlPlane) ensureNamespace(tb testing.TB, name string) string {
+	tb.Helper()
 	name = cmp.Or(name, metav1.NamespaceDefault)
 	_, err := cp.Client.CoreV1().Namespaces().Create(tb.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	if !apierrors.IsAlreadyExists(err) {

@@ -135,5 +135,6 @@ func FreePort(tb testing.TB) string {
 
 // bareEnv is an environment with none of the user's credentials, settings or proxies.
 func bareEnv(tb testing.TB) []string {
+	tb.Helper()
 	return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + tb.TempDir()}
 }

@@ -49,7 +49,7 @@ func TestDrainSurvivesBrokenWatches(t *testing.T) {
 
 func TestEvictionsGoOnWhileTheWatchIsDown(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		w.add(cluster.Workload{Name: "web", Replicas: 80})
+		w.add(cluster.Workload{Name: "web", Replicas: 105})
 		w.cloud.Inject(belaytest.Fail("kube:watch pods"), belaytest.Fail("kube:list pods").Skip(1))
 		_, err := w.drain(options{Timeout: 15 * time.Second})
 		assert.ErrorIs(t, err, belay.ErrTimeout, "accepted is not done")

@@ -65,7 +65,7 @@ type Options struct {
 
 const (
 	// requestsPerNode is how many evictions one drain has in flight.
-	requestsPerNode = 8
+	requestsPerNode = 32
 	// requestsPerManager keeps the queue at the client's rate limiter short, so
 	// that a cordon does not wait behind the evictions of a thousand drains.
 	requestsPerManager = 64

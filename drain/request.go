@@ -24,7 +24,7 @@ const (
 	// requestTimeout bounds one eviction, not counting its wait at the client's rate limiter.
 	requestTimeout = 30 * time.Second
 	// watchLead is how many removals a drain may be ahead of its watch.
-	watchLead = 40
+	watchLead = 64
 )
 
 // requestKind is a way of asking a pod to go.

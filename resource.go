@@ -19,6 +19,8 @@ const (
 	KindNode            Kind = "node"                // no scope, name
 	KindCordon          Kind = "cordon"              // no scope, name of the Node
 	KindPod             Kind = "pod"                 // namespace, name
+	KindGuard           Kind = "scale-down-guard"    // no scope, name of the Node
+	KindLease           Kind = "lease"               // namespace, name
 )
 
 // Resource names something that an operation changes or waits for.

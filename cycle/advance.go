@@ -1,0 +1,189 @@
+package cycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+)
+
+// stage is one line of the runbook. It works out from the record and the view what
+// is still to do, does what it can without waiting, and is done if nothing is left.
+type stage func(context.Context) (belay.Progress, error)
+
+// runbook returns the stages of one look. Each look starts from the top, so a
+// replacement that is lost halfway through holds up the stages after its own.
+func (j *job) runbook() []stage {
+	switch {
+	case j.Batch != nil:
+		return []stage{
+			j.markGroup,   // undo: unmarkGroup
+			j.guardNodes,  // undo: unguard
+			j.detach,      // undo: reattach
+			j.addCapacity, // undo: giveBack, restoreMax
+			j.awaitReplacements,
+			j.retireOld, // undo: uncordon
+			j.giveBackSurplus,
+			j.endBatch,
+		}
+	case len(j.Todo) > 0 && !j.o.stopped():
+		return []stage{j.markGroup, j.beginBatch}
+	}
+	return []stage{j.finish}
+}
+
+// advance looks once, and takes the cycle as far as it can go without waiting.
+func (j *job) advance(ctx context.Context) (belay.Progress, error) {
+	bounded, cancel := poll.WithTimeout(ctx, j.o.Timeout)
+	defer cancel()
+	progress, err := j.pass(bounded)
+	if j.ended {
+		return progress, err
+	}
+	if saveErr := j.save(bounded); saveErr != nil && (err == nil || belay.Retryable(err)) {
+		err = saveErr
+	}
+	if ctx.Err() == nil && time.Since(j.Since) > j.o.Timeout && (err == nil || belay.Retryable(err)) {
+		err = timedOut(j.o.Timeout, j.awaited, err)
+	}
+	return progress, err
+}
+
+func (j *job) pass(ctx context.Context) (progress belay.Progress, err error) {
+	j.awaited = ""
+	if err := j.lookAtGroup(ctx); err != nil {
+		return progress, err
+	}
+	if err := j.lookAtNodes(ctx); err != nil {
+		return progress, err
+	}
+	if err := j.save(ctx); err != nil { // so that undo knows of every Node that we touch
+		return progress, err
+	}
+	for _, run := range j.runbook() {
+		if progress, err = run(ctx); err != nil || !progress.Done {
+			break
+		}
+	}
+	return progress, err
+}
+
+// timedOut is final, since asking again would find the same deadline passed.
+func timedOut(limit time.Duration, awaited string, last error) error {
+	text := "timed out after " + limit.String()
+	if awaited != "" {
+		text += ", " + awaited
+	}
+	if last != nil {
+		text += "; last error: " + last.Error()
+	}
+	return errclass.New(text, false, belay.ErrTimeout, last)
+}
+
+// beginBatch takes as many of the next nodes as the batch size and the group's maximum allow.
+func (j *job) beginBatch(ctx context.Context) (belay.Progress, error) {
+	if recent(j.Changed) && slices.ContainsFunc(j.Replaced, func(n Node) bool { return j.inGroup(&member{Node: n}) }) {
+		return j.wait(ctx, "AWS to show the last batch")
+	}
+	if err := j.listNodes(ctx); err != nil {
+		return next(err)
+	}
+	b := &batch{Began: time.Now(), Desired: j.group.Desired}
+	for len(b.Old) < min(j.BatchSize, len(j.Todo)) {
+		m := j.oldMember(j.Todo[len(b.Old)])
+		if !j.inService(m) {
+			j.Todo = slices.Delete(j.Todo, len(b.Old), len(b.Old)+1)
+			j.skip(ctx, m.Node, "it left service by other means")
+			continue
+		}
+		if !j.RaiseMax && b.Desired+units(b.Old)+m.Units > j.group.Max {
+			if len(b.Old) == 0 {
+				return next(conflict("%s", j.full(m.Units)))
+			}
+			break
+		}
+		b.Old = append(b.Old, m)
+	}
+	if _, err := j.rehearse(ctx, b.Old); err != nil || len(b.Old) == 0 {
+		return j.again(err)
+	}
+
+	for _, i := range j.group.Instances {
+		b.Before = append(b.Before, i.ID)
+	}
+	if !j.Detach {
+		b.Wanted = units(b.Old)
+	}
+	j.Batch, j.Todo, j.Since = b, j.Todo[len(b.Old):], time.Now()
+	j.emit(ctx, belay.Event{Step: StepBatch, Message: fmt.Sprint("replacing ", b.current())})
+	return j.again(nil)
+}
+
+// endBatch takes our marks off every Node that stays.
+func (j *job) endBatch(ctx context.Context) (belay.Progress, error) {
+	err := each(j.Batch.members(), func(_ int, m *member) error {
+		if m.Name == "" || m.retired() {
+			return nil
+		}
+		node, err := j.m.node(ctx, m)
+		if j.cordoned(node) {
+			if err := j.uncordon(ctx, m); err != nil {
+				return err
+			}
+			node, err = j.m.node(ctx, m)
+		}
+		if err != nil {
+			return err
+		}
+		return j.unguard(ctx, node)
+	})
+	if err == nil {
+		j.Batch, j.Since = nil, time.Now()
+	}
+	return j.again(err)
+}
+
+// finish ends a cycle that has no batch under way, and either no node left or an order to stop.
+func (j *job) finish(ctx context.Context) (belay.Progress, error) {
+	var left []belay.Leftover
+	switch progress, err := j.restoreMax(ctx); {
+	case errors.Is(err, errMaxInUse):
+		left = append(left, belay.Leftover{Resource: j.resource(belay.KindMaxSize), State: belay.LeftKept, Reason: err, Remedy: j.maxCommand()})
+	case err != nil || !progress.Done:
+		return progress, err
+	}
+
+	if len(j.Todo) > 0 {
+		if err := j.hold(ctx); err != nil {
+			return next(err)
+		}
+		return next(&belay.Error{Op: j.op.String(), Cause: errclass.Final(j.tally(ErrStopped)), Left: append(left, j.keptMark(ErrStopped))})
+	}
+	if err := j.unmarkGroup(ctx); err != nil {
+		return next(err)
+	}
+	final, note := *j.record, ""
+	if final.Phase = phaseDone; j.Key != "" {
+		note = final.String()
+	}
+	if err := j.release(ctx, note); err != nil {
+		return next(err)
+	}
+	if j.Phase = phaseDone; len(left) > 0 {
+		return next(&belay.Error{Op: j.op.String(), Cause: errors.New("every node was replaced, but the maximum can't be put back"), Left: left})
+	}
+	return next(nil)
+}
+
+// tally adds to a failure how much of the cycle is done, and stays done.
+func (j *job) tally(cause error) error {
+	if _, total := j.counts(); len(j.Replaced) > 0 {
+		return fmt.Errorf("%w; %d of %d nodes were replaced", cause, len(j.Replaced), total)
+	}
+	return cause
+}

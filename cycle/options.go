@@ -1,0 +1,99 @@
+package cycle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// CycleOptions configures one call. Every method takes the same options and ignores
+// those that don't concern it. The batch size, Detach and RaiseMax are fixed when a
+// cycle starts; give the others to each call that carries it on.
+type CycleOptions struct { //nolint:revive // Named for its method, as in every package.
+	// BatchSize is how many nodes are replaced at a time. Zero means 1.
+	BatchSize int
+	// BatchShare gives the batch size as a share of the group's instances, from 0
+	// to 1, rounded up. Set it or BatchSize, not both.
+	BatchShare float64
+	// Detach takes old instances out of the group, which then replaces them. By
+	// default the desired size is raised, and no instance ever leaves its group alive.
+	Detach bool
+	// RaiseMax lets the cycle raise the group's maximum while it runs. Without it, a
+	// group with no room for one batch more is refused. Detach needs that room to undo.
+	RaiseMax bool
+
+	// Healthy is asked about each replacement whose Node is Ready, at every look until
+	// it answers true. An error fails the batch, unless it is [belay.Retryable]. It
+	// should answer promptly, since no mark is renewed meanwhile. Nil passes all.
+	Healthy func(context.Context, *corev1.Node) (bool, error)
+	// BeforeTerminate is asked in the same way about each old node, once it is drained.
+	BeforeTerminate func(context.Context, Node) (bool, error)
+	// Drain sets the options of each drain. Those that name the Node or its cordon's
+	// owner are overwritten. It is called often, from several goroutines. Nil keeps the defaults.
+	Drain func(*drain.DrainOptions)
+
+	// Timeout bounds each batch. Only the context bounds a whole cycle. Zero means 45 minutes.
+	Timeout time.Duration
+	// ReadyTimeout bounds a wait for Ready and healthy replacements. Zero means 15 minutes.
+	ReadyTimeout time.Duration
+	// UndoTimeout bounds taking a batch back. Replacements that are not drained within
+	// a third of it are kept, and named. Zero means 15 minutes.
+	UndoTimeout time.Duration
+	// ExpireAfter is how long the Lease and the marks last. They are renewed at half
+	// of it, so steps must come more often than that. Zero means 5 minutes.
+	ExpireAfter time.Duration
+
+	// Key names the cycle, and means "I will be back": cancellation undoes nothing, and
+	// a call with the same key, from any process, takes the cycle over, or finds it done
+	// if it was the group's last. Use a new key for each rollout. The steps need one.
+	Key string
+	// Stop, once closed, ends the cycle with [ErrStopped] when its batch is finished.
+	// [Manager.Resume] carries it on. Nil never stops.
+	Stop <-chan struct{}
+	// KeepOnFailure leaves a failed batch as it is, for [Manager.Resume] or [Manager.Undo].
+	KeepOnFailure bool
+	// DryRun makes every check and returns the plan, but changes nothing.
+	DryRun bool
+	// OnEvent is told of each step, poll and retry, during undo too.
+	OnEvent func(belay.Event)
+}
+
+func (o *CycleOptions) check() error {
+	switch {
+	case !(o.BatchShare >= 0 && o.BatchShare <= 1):
+		return errclass.Invalid("BatchShare", fmt.Sprintf("%v is not between 0 and 1", o.BatchShare))
+	case o.BatchShare > 0 && o.BatchSize != 0:
+		return errclass.Invalid("BatchShare", "BatchSize is set too")
+	}
+	return cmp.Or(
+		check.Default("BatchSize", &o.BatchSize, 1),
+		check.Default("Timeout", &o.Timeout, 45*time.Minute),
+		check.Default("ReadyTimeout", &o.ReadyTimeout, 15*time.Minute),
+		check.Default("UndoTimeout", &o.UndoTimeout, 15*time.Minute),
+		check.Default("ExpireAfter", &o.ExpireAfter, 5*time.Minute),
+	)
+}
+
+// batchSize returns the size of a batch in a group of so many instances.
+func (o *CycleOptions) batchSize(instances int) int {
+	const rounding = 1e-9 // 0.07 of 100 is a little over 7
+	return max(o.BatchSize, int(math.Ceil(o.BatchShare*float64(instances)-rounding)))
+}
+
+func (o *CycleOptions) stopped() bool {
+	select {
+	case <-o.Stop:
+		return true
+	default:
+		return false
+	}
+}

@@ -70,7 +70,7 @@ func TestRecoverLeavesEveryOtherGroup(t *testing.T) {
 
 // The file holds tags as a release has written them, and must never change.
 func TestStoredTagsStayReadable(t *testing.T) {
-	data, err := os.ReadFile("testdata/tags-v1.json")
+	data, err := os.ReadFile("testdata/tags.golden")
 	require.NoError(t, err)
 	var stored map[string]map[string]string
 	require.NoError(t, json.Unmarshal(data, &stored))

@@ -1,9 +1,11 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/aws/smithy-go/metrics"
@@ -113,19 +115,7 @@ func (op *Op) measure(ctx context.Context, err error, failed *belay.Error) {
 	}
 }
 
-func outcome(err error) string {
-	switch {
-	case err == nil:
-		return "ok"
-	case errors.Is(err, context.Canceled):
-		return "canceled"
-	case errors.Is(err, belay.ErrDenied):
-		return "denied"
-	case errors.Is(err, belay.ErrTimeout):
-		return "timeout"
-	}
-	return "error"
-}
+func outcome(err error) string { return strings.ToLower(cmp.Or(belay.Code(err), "ok")) }
 
 func about(unit, description string) metrics.InstrumentOption {
 	return func(o *metrics.InstrumentOptions) { o.UnitLabel, o.Description = unit, description }

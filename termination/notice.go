@@ -34,7 +34,7 @@ const (
 // Notice is one announcement about one instance, in the same form from every source.
 type Notice struct {
 	Kind       Kind   `json:"kind"`
-	InstanceID string `json:"instanceId"`
+	InstanceID string `json:"instanceID"`
 	// ID is the same in every repeat or update of one event. It may be empty.
 	ID string `json:"id,omitempty"`
 	// Code says more, as each [Kind] documents.

@@ -22,7 +22,7 @@ type Options struct {
 	// AutoScaling holds and completes lifecycle actions. It is needed if the scope has Hooks.
 	AutoScaling heartbeat.API
 	// EC2 places instances in the scope. It is needed unless that is AllInstances.
-	EC2 InstanceAPI
+	EC2 EC2API
 	// MoreSources are read beside the first, and their notices merge with its own.
 	MoreSources []Source
 

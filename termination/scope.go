@@ -23,8 +23,8 @@ const (
 	longGone = time.Hour
 )
 
-// InstanceAPI is the part of the EC2 client that places an instance in a [Scope].
-type InstanceAPI interface {
+// EC2API is the part of the EC2 client that places an instance in a [Scope].
+type EC2API interface {
 	DescribeInstances(context.Context, *ec2.DescribeInstancesInput, ...func(*ec2.Options)) (*ec2.DescribeInstancesOutput, error)
 }
 
@@ -123,7 +123,7 @@ func (s Scope) placeByTags(n Notice, known tagsByID) (placement, error) {
 }
 
 // describeTags asks by filter, since one unknown id would fail a call by ids.
-func describeTags(ctx context.Context, client InstanceAPI, ids []string) (tagsByID, error) {
+func describeTags(ctx context.Context, client EC2API, ids []string) (tagsByID, error) {
 	known := tagsByID{}
 	for chunk := range slices.Chunk(ids, maxFilterValues) {
 		pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{

@@ -35,7 +35,7 @@ func TestScaleInCordonsAtOnceAndCompletesOnceDrained(t *testing.T) {
 
 		time.Sleep(2 * time.Minute)
 		assert.Empty(t, w.Messages(w.url))
-		assert.Equal(t, []kube.Reason{kube.Cordoned, kube.Drained}, w.reasons())
+		assert.Equal(t, []kube.Reason{kube.ReasonCordoned, kube.ReasonDrained}, w.reasons())
 		require.Len(t, w.Events(), 2)
 		assert.Equal(t, "Drained", w.Events()[1].Reason)
 		assert.Equal(t, w.node, w.Events()[1].InvolvedObject.Name)
@@ -57,7 +57,7 @@ func TestSpotWarningCutsGracePeriodsOfADrainUnderWay(t *testing.T) {
 		time.Sleep(109 * time.Second)
 		assert.Empty(t, w.PodsOn(w.node))
 		assert.Equal(t, belaytest.ActionCompleted, w.action().State)
-		assert.NotContains(t, w.reasons(), kube.DrainFailed)
+		assert.NotContains(t, w.reasons(), kube.ReasonDrainFailed)
 	})
 }
 
@@ -65,7 +65,7 @@ func TestActionIsChosenByKind(t *testing.T) {
 	for action, want := range map[kube.Action]struct {
 		cordoned bool
 		pods     int
-	}{kube.Ignore: {false, 2}, kube.Cordon: {true, 2}, "Drain": {true, 0}} {
+	}{kube.ActionIgnore: {false, 2}, kube.ActionCordon: {true, 2}, "Drain": {true, 0}} {
 		inWorld(t, func(t *testing.T, w *world) {
 			w.start(choose(termination.KindRebalance, action))
 			w.RecommendRebalance(w.id)
@@ -102,7 +102,7 @@ func TestBudgetHoldsUnlessTheCallerForces(t *testing.T) {
 			time.Sleep(118 * time.Second)
 			assert.Equal(t, force == drain.ForceAll, len(w.PodsOn(w.node)) == 0)
 			time.Sleep(5 * time.Minute)
-			assert.Equal(t, force == drain.ForceNever, w.reasons()[1] == kube.DrainFailed)
+			assert.Equal(t, force == drain.ForceNever, w.reasons()[1] == kube.ReasonDrainFailed)
 			assert.Empty(t, w.Messages(w.url))
 		})
 	}
@@ -197,7 +197,7 @@ func TestDryRunOnlyNotifies(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		w.ScheduleMaintenance(time.Now().Add(time.Hour), w.ids[1])
 		time.Sleep(10 * time.Second)
-		assert.Equal(t, []kube.Reason{kube.Cordoned, kube.Drained, kube.MaintenanceScheduled}, w.reasons())
+		assert.Equal(t, []kube.Reason{kube.ReasonCordoned, kube.ReasonDrained, kube.ReasonMaintenanceScheduled}, w.reasons())
 		for _, call := range append(w.Calls("kube:*"), w.Calls("autoscaling:*")...) {
 			assert.False(t, call.Writes, call.Action)
 		}
@@ -211,7 +211,7 @@ func TestBadInputAndMissingVerbsAreRefusedAtTheStart(t *testing.T) {
 		_, err := kube.New(nil, source, all)
 		require.ErrorIs(t, err, belay.ErrInvalid)
 		for want, option := range map[string]func(*kube.Options){
-			"evict": choose(termination.KindSpot, "evict"), "launch": choose(termination.KindLaunch, kube.Drain),
+			"evict": choose(termination.KindSpot, "evict"), "launch": choose(termination.KindLaunch, kube.ActionDrain),
 			"NodeGrace": func(o *kube.Options) { o.NodeGrace = -1 }, "Concurrency": func(o *kube.Options) { o.Concurrency = -1 },
 		} {
 			_, err := kube.New(w.Client(), source, all, option)

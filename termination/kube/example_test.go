@@ -31,7 +31,7 @@ func Example() {
 	handler, err := kube.New(client, source, scope, func(o *kube.Options) {
 		o.AutoScaling, o.EC2 = autoscaling.NewFromConfig(cfg), ec2.NewFromConfig(cfg)
 		o.Notify = func(_ context.Context, n kube.Notification) {
-			if fmt.Println(n.Reason, n.Node); n.Reason == kube.Drained {
+			if fmt.Println(n.Reason, n.Node); n.Reason == kube.ReasonDrained {
 				stop() // a real handler runs until SIGTERM
 			}
 		}

@@ -51,7 +51,7 @@ func (m Maintenance) is(n termination.Notice) bool {
 
 // near reports whether the event is a reason for its Node to be cordoned.
 func (h *Handler) near(m Maintenance) bool {
-	return m.State != StateCancelled && time.Until(m.Start) <= h.options.Lead
+	return m.State != MaintenanceCancelled && time.Until(m.Start) <= h.options.Lead
 }
 
 // calledOff reports whether n is from a record that no longer stands.
@@ -76,7 +76,7 @@ func (h *Handler) dueMaintenance(context.Context) (messages []termination.Messag
 			messages = append(messages, termination.Message{ID: "on node " + node.Name, Err: s.err})
 		}
 		for _, m := range s.events {
-			if m.State == StateScheduled && h.near(m) && m.age() < window {
+			if m.State == MaintenanceScheduled && h.near(m) && m.age() < window {
 				id := fmt.Sprint(node.UID, " ", m.mark())
 				messages = append(messages, termination.Message{ID: id, Notices: []termination.Notice{m.notice(instance)}})
 			}
@@ -105,18 +105,18 @@ func (h *Handler) record(ctx context.Context, node *corev1.Node, n termination.N
 	})
 	switch {
 	case changed && n.Cancelled:
-		h.notify(ctx, node, n, MaintenanceCancelled, nil)
+		h.notify(ctx, node, n, ReasonMaintenanceCancelled, nil)
 	case changed:
-		h.notify(ctx, node, n, MaintenanceScheduled, nil)
+		h.notify(ctx, node, n, ReasonMaintenanceScheduled, nil)
 	}
 	return err
 }
 
 func (m Maintenance) supersedes(old Maintenance) bool {
 	switch {
-	case m.State == StateCancelled:
-		return old.State != StateCancelled && !m.Issued.Before(old.Issued)
-	case old.State == StateCancelled:
+	case m.State == MaintenanceCancelled:
+		return old.State != MaintenanceCancelled && !m.Issued.Before(old.Issued)
+	case old.State == MaintenanceCancelled:
 		return m.Issued.After(old.Issued)
 	}
 	return !m.Start.Equal(old.Start) && !m.Issued.Before(old.Issued)
@@ -129,8 +129,8 @@ func (h *Handler) markDone(ctx context.Context, node *corev1.Node, n termination
 	}
 	_, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
 		for i, m := range events {
-			if m.is(n) && m.State == StateScheduled {
-				events[i].State = StateHandled
+			if m.is(n) && m.State == MaintenanceScheduled {
+				events[i].State = MaintenanceHandled
 			}
 		}
 		return events
@@ -145,7 +145,7 @@ func (h *Handler) lift(ctx context.Context, node *corev1.Node, n termination.Not
 	}
 	err := h.uncordon(ctx, node, keyMaintenance)
 	if err == nil {
-		h.notify(ctx, node, n, Uncordoned, nil)
+		h.notify(ctx, node, n, ReasonUncordoned, nil)
 	}
 	return err
 }

@@ -51,7 +51,7 @@ func TestRecordMatchesItsGoldenFile(t *testing.T) {
 
 		w.annotate(w.node, want)
 		m := w.maintenance()[0]
-		assert.Equal(t, kube.StateScheduled, m.State)
+		assert.Equal(t, kube.MaintenanceScheduled, m.State)
 		assert.Equal(t, start, m.Issued)
 		assert.Equal(t, start.Add(fortnight), m.Start)
 		assert.Equal(t, "AWS_EC2_INSTANCE_STOP_SCHEDULED", m.Code)
@@ -77,7 +77,7 @@ func TestMaintenanceIsActedOnAtItsLeadTimeAfterARestart(t *testing.T) {
 			assert.True(t, w.Node(w.NodeName(id)).Spec.Unschedulable)
 			assert.Empty(t, w.PodsOn(w.NodeName(id)))
 		}
-		assert.Equal(t, kube.StateHandled, w.maintenance()[0].State)
+		assert.Equal(t, kube.MaintenanceHandled, w.maintenance()[0].State)
 	})
 }
 
@@ -98,7 +98,7 @@ func TestCancellingLiftsOurCordonMidDrain(t *testing.T) {
 			assert.False(t, w.cordoned())
 			assert.NotContains(t, w.Node(w.node).Labels, corev1.LabelNodeExcludeBalancers)
 			assert.Equal(t, 2, w.running())
-			assert.Equal(t, []kube.Reason{kube.MaintenanceScheduled, kube.Cordoned, kube.MaintenanceCancelled, kube.Uncordoned}, w.reasons())
+			assert.Equal(t, []kube.Reason{kube.ReasonMaintenanceScheduled, kube.ReasonCordoned, kube.ReasonMaintenanceCancelled, kube.ReasonUncordoned}, w.reasons())
 		})
 	}
 }
@@ -132,7 +132,7 @@ func TestLateMessageDoesNotReviveCancelledMaintenance(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		w.Send(w.url, late)
 		time.Sleep(5 * time.Second)
-		assert.Equal(t, kube.StateCancelled, w.maintenance()[0].State)
+		assert.Equal(t, kube.MaintenanceCancelled, w.maintenance()[0].State)
 		assert.Empty(t, w.Messages(w.url))
 	})
 }

@@ -31,9 +31,9 @@ type MaintenanceState string
 
 // The states of a recorded event.
 const (
-	StateScheduled MaintenanceState = "scheduled"
-	StateHandled   MaintenanceState = "handled"   // the Node has been cordoned or drained for it
-	StateCancelled MaintenanceState = "cancelled" // or over; kept so that a late message can't revive it
+	MaintenanceScheduled MaintenanceState = "scheduled"
+	MaintenanceHandled   MaintenanceState = "handled"   // the Node has been cordoned or drained for it
+	MaintenanceCancelled MaintenanceState = "cancelled" // or over; kept so that a late message can't revive it
 )
 
 // Maintenance is one scheduled event, as recorded on a Node.
@@ -87,11 +87,11 @@ func (s schedule) String() string {
 
 func newMaintenance(n termination.Notice) Maintenance {
 	m := Maintenance{
-		State: StateScheduled, Start: n.Deadline.Truncate(time.Second), Issued: n.Time.Truncate(time.Second),
+		State: MaintenanceScheduled, Start: n.Deadline.Truncate(time.Second), Issued: n.Time.Truncate(time.Second),
 		Code: storableCode.FindString(n.Code), event: mark.Digest(n.ID)[:16],
 	}
 	if n.Cancelled {
-		m.State = StateCancelled
+		m.State = MaintenanceCancelled
 	}
 	return m
 }
@@ -118,7 +118,7 @@ func parseMaintenance(text string) (Maintenance, error) {
 	if start, ok := stored.Fields[fieldStart]; ok && err == nil {
 		m.Start, err = unixTime(start)
 	}
-	if err != nil || (m.State != StateScheduled && m.State != StateHandled && m.State != StateCancelled) {
+	if err != nil || (m.State != MaintenanceScheduled && m.State != MaintenanceHandled && m.State != MaintenanceCancelled) {
 		return Maintenance{}, fmt.Errorf("%w: bad time or state in %q", mark.ErrUnreadable, text)
 	}
 	return m, nil

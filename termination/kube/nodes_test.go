@@ -32,7 +32,7 @@ func TestOutageIsNeverAMissingNode(t *testing.T) {
 		mend()
 		time.Sleep(40 * time.Second)
 		require.NoError(t, r.Health())
-		assert.Equal(t, []kube.Reason{kube.Cordoned, kube.Drained}, w.reasons())
+		assert.Equal(t, []kube.Reason{kube.ReasonCordoned, kube.ReasonDrained}, w.reasons())
 		assert.Equal(t, belaytest.Continue, w.action().Result)
 	})
 }
@@ -82,7 +82,7 @@ func TestNodeWithNoProviderIDMayBeTheInstances(t *testing.T) {
 
 		w.EditNode("nameless", providerID(w.Instance(w.id).ProviderID()))
 		time.Sleep(30 * time.Second)
-		assert.Equal(t, []kube.Reason{kube.Cordoned, kube.Drained}, w.reasons())
+		assert.Equal(t, []kube.Reason{kube.ReasonCordoned, kube.ReasonDrained}, w.reasons())
 	})
 }
 
@@ -105,7 +105,7 @@ func TestNarrowWatchNeverHidesANode(t *testing.T) {
 		w.start(func(o *kube.Options) { o.NodeName = w.NodeName(w.ids[1]) })
 		w.ScaleIn(w.id)
 		time.Sleep(75 * time.Second)
-		assert.Equal(t, []kube.Reason{kube.Cordoned, kube.Drained}, w.reasons())
+		assert.Equal(t, []kube.Reason{kube.ReasonCordoned, kube.ReasonDrained}, w.reasons())
 	})
 }
 

@@ -24,13 +24,13 @@ type Reason string
 
 // The reasons.
 const (
-	Cordoned             Reason = "Cordoned"
-	Drained              Reason = "Drained"
-	DrainFailed          Reason = "DrainFailed" // one attempt did; another follows if there is time
-	Uncordoned           Reason = "Uncordoned"  // its maintenance is off, over or put back
-	Ready                Reason = "Ready"       // its launch hook is to be completed
-	MaintenanceScheduled Reason = "MaintenanceScheduled"
-	MaintenanceCancelled Reason = "MaintenanceCancelled"
+	ReasonCordoned             Reason = "Cordoned"
+	ReasonDrained              Reason = "Drained"
+	ReasonDrainFailed          Reason = "DrainFailed" // one attempt did; another follows if there is time
+	ReasonUncordoned           Reason = "Uncordoned"  // its maintenance is off, over or put back
+	ReasonReady                Reason = "Ready"       // its launch hook is to be completed
+	ReasonMaintenanceScheduled Reason = "MaintenanceScheduled"
+	ReasonMaintenanceCancelled Reason = "MaintenanceCancelled"
 )
 
 // StepNotify is the step that reports a [Notification], which is its Detail.

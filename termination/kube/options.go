@@ -18,9 +18,9 @@ type Action string
 
 // The actions. Under each of them, a hook in scope is completed afterwards.
 const (
-	Ignore Action = "ignore" // nothing
-	Cordon Action = "cordon" // its pods stay, and it stays in its load balancers
-	Drain  Action = "drain"  // cordon it, take it out of load balancers, and evict its pods
+	ActionIgnore Action = "ignore" // nothing
+	ActionCordon Action = "cordon" // its pods stay, and it stays in its load balancers
+	ActionDrain  Action = "drain"  // cordon it, take it out of load balancers, and evict its pods
 )
 
 // Options configures a [Handler].
@@ -51,15 +51,15 @@ type Options struct {
 
 func (o *Options) clean() error {
 	actions := map[termination.Kind]Action{
-		termination.KindTerminate: Drain, termination.KindSpot: Drain, termination.KindStateChange: Drain,
-		termination.KindMaintenance: Drain, termination.KindRebalance: Cordon,
+		termination.KindTerminate: ActionDrain, termination.KindSpot: ActionDrain, termination.KindStateChange: ActionDrain,
+		termination.KindMaintenance: ActionDrain, termination.KindRebalance: ActionCordon,
 	}
 	for kind, action := range o.Actions {
 		kind, action = asTyped(kind), asTyped(action)
 		switch {
 		case actions[kind] == "":
 			return errclass.Invalid("Actions", fmt.Sprintf("%q is not terminate, spot, rebalance, state-change or maintenance", kind))
-		case action != Ignore && action != Cordon && action != Drain:
+		case action != ActionIgnore && action != ActionCordon && action != ActionDrain:
 			return errclass.Invalid("Actions", fmt.Sprintf("%q is not ignore, cordon or drain", action))
 		}
 		actions[kind] = action

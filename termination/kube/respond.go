@@ -25,7 +25,7 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	switch {
 	case n.Kind == termination.KindLaunch:
 		return nil
-	case action != Cordon && action != Drain:
+	case action != ActionCordon && action != ActionDrain:
 		return termination.SkipWork
 	}
 	node, err := h.nodeOf(ctx, n, h.grace(ctx, n))
@@ -43,8 +43,8 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	if _, err := h.drainer.Cordon(ctx, node.Name, h.drainOptions(ctx, node, n)); err != nil {
 		return err
 	}
-	h.notify(ctx, node, n, Cordoned, nil)
-	if action == Cordon {
+	h.notify(ctx, node, n, ReasonCordoned, nil)
+	if action == ActionCordon {
 		return skipAfter(h.markDone(ctx, node, n))
 	}
 	return nil
@@ -65,11 +65,11 @@ func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	if _, err := h.drainer.Drain(ctx, node.Name, h.drainOptions(ctx, node, n)); err != nil {
 		// It has not failed if it was interrupted, or its maintenance's cordon was lifted.
 		if !errors.Is(ctx.Err(), context.Canceled) && (!recorded(n) || !errors.Is(err, drain.ErrNotCordoned)) {
-			h.notify(ctx, node, n, DrainFailed, err)
+			h.notify(ctx, node, n, ReasonDrainFailed, err)
 		}
 		return err
 	}
-	h.notify(ctx, node, n, Drained, nil)
+	h.notify(ctx, node, n, ReasonDrained, nil)
 	return h.markDone(ctx, node, n)
 }
 
@@ -93,7 +93,7 @@ func (h *Handler) admit(ctx context.Context, n termination.Notice) error {
 	if node == nil {
 		return errclass.Stopped(ctx, errors.Join(errors.New("the instance has no Ready node"), h.nodes.health()))
 	}
-	h.notify(ctx, node, n, Ready, nil)
+	h.notify(ctx, node, n, ReasonReady, nil)
 	return nil
 }
 

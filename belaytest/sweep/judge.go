@@ -41,6 +41,7 @@ func (r *run) judgeRecovery(final world, kept []belay.Resource) {
 		case resource.Kind == belay.KindPod, now == was, r.names(kept, resource):
 		case now == r.clean.after[resource] && (r.clean.err == nil || r.finished(resource)):
 		case now.marks == "" && (r.finished(resource) || r.names(r.leftovers(), resource)):
+		case now.marks != "" && r.operation.Recover == nil:
 		default:
 			r.fail(fmt.Sprintf("%s went from (%s) to (%s), and recovery neither repairs nor reports it", resource, was, now))
 		}

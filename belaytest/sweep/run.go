@@ -37,6 +37,7 @@ type run struct {
 	calls    []belaytest.Call
 	err      error
 	crashed  bool
+	reacted  bool // it lived to deal with a failure, so its later calls are worth a second fault
 	problems []string
 }
 
@@ -53,6 +54,10 @@ func (r *run) inBubble(t *testing.T, arrange func(*belaytest.Cloud) Operation) {
 		r.before, r.owners, r.touched = r.look(), r.nodegroupOwners(), map[belay.Resource]bool{}
 
 		r.operate(t.Context())
+		r.reacted = !r.crashed && (r.err != nil || r.operation.Successor != nil)
+		if r.operation.Successor != nil {
+			r.err, r.crashed = r.operation.Successor(t.Context(), r.cloud.NewProcess()), false
+		}
 		time.Sleep(settleTime)
 		r.after = r.look()
 		r.noteChanges()

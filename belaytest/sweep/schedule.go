@@ -3,6 +3,7 @@ package sweep
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belay/belay/belaytest"
@@ -40,7 +41,7 @@ type Fault struct {
 type Schedule []Fault
 
 // faultsAt returns every fault that suits a call, from calls[from] on.
-func faultsAt(calls []belaytest.Call, from int) []Fault {
+func faultsAt(calls []belaytest.Call, from int, skip []Effect) []Fault {
 	type address struct{ action, resource string }
 	seen := map[address]int{}
 	var faults []Fault
@@ -60,7 +61,7 @@ func faultsAt(calls []belaytest.Call, from int) []Fault {
 			faults = append(faults, Fault{effect, call.Action, call.Resource, seen[address{call.Action, call.Resource}]})
 		}
 	}
-	return faults
+	return slices.DeleteFunc(faults, func(f Fault) bool { return slices.Contains(skip, f.Effect) })
 }
 
 // at narrows one of the simulator's faults to this call and those after it.

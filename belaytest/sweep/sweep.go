@@ -20,22 +20,30 @@ type Operation struct {
 	Cluster *cluster.Cluster
 	// Run does the operation, with clients made from the process.
 	Run func(context.Context, *belaytest.Process) error
+	// Successor runs as soon as Run has ended, in a new process with no faults, as
+	// a retried task or another replica would. Its outcome is judged in place of Run's.
+	Successor func(context.Context, *belaytest.Process) error
 	// Recover runs in a new process with no faults, when marks have been abandoned.
-	// It returns what it reports and leaves on purpose.
+	// It returns what it reports and leaves on purpose. If it is nil, what a crash
+	// leaves half done must at least carry one of belay's marks.
 	Recover func(context.Context, *belaytest.Process) (kept []belay.Resource, err error)
 	// Finished reports whether a resource's change is work that stays even though
 	// the operation failed, such as an earlier batch. Nil means that none does.
 	Finished func(belay.Resource) bool
 	// Check adds checks of its own, given Run's error, once the world has settled.
-	// It is not called after a crash.
+	// After a crash it is called only if there is a Successor.
 	Check func(err error) error
 }
 
 // Options configures a sweep.
 type Options struct {
+	// Skip lists effects to leave out, such as the crashes for code that has no recovery.
+	Skip []Effect
+	// Singles is the most schedules of one fault to run. Zero runs them all.
+	Singles int
 	// Pairs is the most schedules of two faults to run. Zero runs none.
 	Pairs int
-	// Seed chooses the pairs.
+	// Seed chooses the schedules where there are too many.
 	Seed uint64
 	// Replay runs this schedule alone.
 	Replay Schedule
@@ -93,8 +101,8 @@ func Explore(t *testing.T, arrange func(*belaytest.Cloud) Operation, opts ...fun
 	for _, apply := range opts {
 		apply(&s.options)
 	}
-	if s.options.Pairs < 0 || s.options.Limit < 0 {
-		t.Fatal("sweep: Pairs and Limit must not be negative")
+	if s.options.Singles < 0 || s.options.Pairs < 0 || s.options.Limit < 0 {
+		t.Fatal("sweep: Singles, Pairs and Limit must not be negative")
 	}
 	s.options.Limit = cmp.Or(s.options.Limit, 3*time.Hour)
 
@@ -108,19 +116,27 @@ func Explore(t *testing.T, arrange func(*belaytest.Cloud) Operation, opts ...fun
 		return s.report
 	}
 
+	singles := faultsAt(clean.calls, 0, s.options.Skip)
+	if s.options.Singles > 0 {
+		singles = sample(singles, s.options.Singles, s.options.Seed)
+	}
 	var pairs []Schedule
-	for _, first := range faultsAt(clean.calls, 0) {
-		if r := s.try(Schedule{first}); s.options.Pairs > 0 && r.err != nil && r.struck == 1 && !r.crashed {
-			for _, second := range faultsAt(r.calls, r.firstStrike) {
+	for _, first := range singles {
+		if r := s.try(Schedule{first}); s.options.Pairs > 0 && r.reacted && r.struck == 1 {
+			for _, second := range faultsAt(r.calls, r.firstStrike, s.options.Skip) {
 				pairs = append(pairs, Schedule{first, second})
 			}
 		}
 	}
-	rand.New(rand.NewPCG(s.options.Seed, 0)).Shuffle(len(pairs), func(i, j int) { pairs[i], pairs[j] = pairs[j], pairs[i] })
-	for _, pair := range pairs[:min(len(pairs), s.options.Pairs)] {
+	for _, pair := range sample(pairs, s.options.Pairs, s.options.Seed) {
 		s.try(pair)
 	}
 	return s.report
+}
+
+func sample[T Fault | Schedule](all []T, most int, seed uint64) []T {
+	rand.New(rand.NewPCG(seed, 0)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	return all[:min(len(all), most)]
 }
 
 type sweeper struct {

@@ -50,6 +50,10 @@ func TestHonestOperationPassesEverySchedule(t *testing.T) {
 	require.Equal(t, 1, report.Calls)
 	require.Equal(t, 10, report.Singles)
 	require.Equal(t, 5, report.Pairs+report.Missed)
+
+	crashes := []sweep.Effect{sweep.Crash, sweep.CrashAfter}
+	require.Equal(t, 8, sweep.Test(t, twoGroups(sweep.Operation{Run: grow}), func(o *sweep.Options) { o.Skip = crashes }).Singles)
+	require.Equal(t, 3, sweep.Test(t, twoGroups(sweep.Operation{Run: grow}), func(o *sweep.Options) { o.Singles = 3 }).Singles)
 }
 
 func TestEachKindOfLossIsCaughtAndReplays(t *testing.T) {

@@ -1,9 +1,11 @@
 package termination_test
 
 import (
+	"bytes"
 	"context"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -67,19 +69,27 @@ func TestFailedWorkIsRetriedUnderTheSameHold(t *testing.T) {
 	})
 }
 
+// bubbled counts the simulation's goroutines. The runtime's own count includes
+// others that come and go, such as finalizers.
+func bubbled() int {
+	synctest.Wait()
+	stacks := make([]byte, 1<<20)
+	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("synctest bubble"))
+}
+
 // aws/aws-node-termination-handler#1173
 func TestHundredFailuresLeaveNoGoroutineAndNoBeat(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.start(fails, func(o *termination.Options) { o.Timeout = 30 * time.Minute })
 		time.Sleep(time.Second)
-		idle := runtime.NumGoroutine()
+		idle := bubbled()
 		w.ScaleIn(w.ids[0])
 
 		time.Sleep(30*time.Minute + time.Second)
 		assert.Greater(t, len(w.worked()), 100)
 		beats := len(w.Calls(beat))
 		assert.InDelta(t, 90, beats, 3, "one stream of beats, 20 s apart")
-		assert.LessOrEqual(t, runtime.NumGoroutine(), idle)
+		assert.LessOrEqual(t, bubbled(), idle)
 		require.ErrorIs(t, w.warned()[0].Err, errBroken)
 		assert.Len(t, belay.Leftovers(w.warned()[0].Err), 1)
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -25,15 +26,20 @@ func heartbeatScenario() scenario {
 		story: "A hook holds a terminating instance while its node is drained. A disruption\n" +
 			"budget blocks the drain, which is tried three times.",
 		arrange: func(w *world) {
-			id := w.cloud.AddGroup(belaytest.Group{Name: "web", Desired: 1, Hooks: []belaytest.Hook{{Name: "drain", Timeout: time.Second}}})[0]
-			w.cluster.AddWorkload(cluster.Workload{Name: "db"})
+			scaleIn(w)
 			w.cluster.AddBudget(cluster.Budget{Workload: "db", MinAvailable: "1"})
-			w.cloud.ScaleIn(id)
 		},
 		obvious: func(ctx context.Context, p *program) error { return handleTermination(ctx, p, beatUntilDrained) },
 		belay:   func(ctx context.Context, p *program) error { return handleTermination(ctx, p, holdWhileDraining) },
 		left:    heartbeatsLeft,
 	}
+}
+
+// scaleIn has a hook hold a terminating instance, whose node has one pod.
+func scaleIn(w *world) {
+	id := w.cloud.AddGroup(belaytest.Group{Name: "web", Desired: 1, Hooks: []belaytest.Hook{{Name: "drain", Timeout: time.Second}}})[0]
+	w.cluster.AddWorkload(cluster.Workload{Name: "db"})
+	w.cloud.ScaleIn(id)
 }
 
 // holder keeps an action alive while work runs.
@@ -43,6 +49,9 @@ func handleTermination(ctx context.Context, p *program, hold holder) error {
 	nodes, err := p.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
+	}
+	if len(nodes.Items) == 0 {
+		return errors.New("the node has gone")
 	}
 	node := nodes.Items[0]
 	id, _ := asg.ParseProviderID(node.Spec.ProviderID)

@@ -36,8 +36,8 @@ type world struct {
 	cluster *cluster.Cluster
 }
 
-func newWorld() *world {
-	cloud := belaytest.New(func(o *belaytest.Options) {
+func quicken(cloud *belaytest.Cloud) *world {
+	cloud.Configure(func(o *belaytest.Options) {
 		o.Latency, o.LaunchTime, o.TerminateTime = tick/20, 3*tick, tick
 		o.NodegroupCreateTime, o.NodegroupDeleteTime = 5*tick, 5*tick
 	})
@@ -78,7 +78,7 @@ func (p *program) show(e belay.Event) {
 
 // play runs code in a new world, lets that settle, and returns what is left in it.
 func (s scenario) play(ctx context.Context, out io.Writer, heading string, code func(context.Context, *program) error) []string {
-	w := newWorld()
+	w := quicken(belaytest.New())
 	s.arrange(w)
 	p := w.newProgram(w.cloud.NewProcess(), out)
 	ctx, exit := context.WithCancel(ctx)

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"context"
+	"fmt"
+	"io"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -8,6 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/sweep"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -40,4 +47,34 @@ func TestUnknownScenarioListsTheKnownOnes(t *testing.T) {
 	var out strings.Builder
 	require.Equal(t, 2, run(t.Context(), scenarios(), []string{"nope"}, &out))
 	require.Regexp(t, `(?s)"nope".*nodegroup.*cache.*heartbeat`, out.String())
+}
+
+// The sweep must be able to fail: it is given each scenario's two versions in a
+// world where nothing is wrong yet, and has to find the failure by itself.
+func TestSweepCatchesTheObviousCodeAndPassesBelay(t *testing.T) {
+	for _, c := range []struct {
+		scenario
+		arrange func(*world)
+		finds   string
+	}{
+		{nodegroupScenario(), func(*world) {}, "node group prod/gpu went from (absent)"},
+		{heartbeatScenario(), scaleIn, "a goroutine outlived the operation"},
+	} {
+		explore := func(code func(context.Context, *program) error) []sweep.Failure {
+			return sweep.Explore(t, func(cloud *belaytest.Cloud) sweep.Operation {
+				w := quicken(cloud)
+				c.arrange(w)
+				return sweep.Operation{
+					Cluster: w.cluster,
+					Run:     func(ctx context.Context, p *belaytest.Process) error { return code(ctx, w.newProgram(p, io.Discard)) },
+					// AWS takes a terminating instance away whatever we do.
+					Finished: func(r belay.Resource) bool { return c.name == "heartbeat" },
+				}
+			}, func(o *sweep.Options) { o.Singles = 20 }).Failures
+		}
+		t.Run(c.name, func(t *testing.T) {
+			require.Contains(t, fmt.Sprint(explore(c.obvious)), c.finds)
+			require.Empty(t, explore(c.belay))
+		})
+	}
 }

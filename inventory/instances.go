@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
 )
@@ -30,20 +31,22 @@ type instance struct {
 	owner    owner
 	// groupless is true if its manager, Karpenter, uses no groups.
 	groupless bool
+	cycle     *cycle.Mark // nil if it has none
 }
 
 func (i instance) dying() bool {
 	return i.state == types.InstanceStateNameShuttingDown || i.state == types.InstanceStateNameTerminated
 }
 
-// readTaggedInstances lists the instances that carry the cluster's tags.
+// readTaggedInstances lists the instances that carry the cluster's tags, or a cycle's.
 func (s *survey) readTaggedInstances(ctx context.Context) error {
-	if s.scope.Cluster == "" {
-		return nil
+	if s.scope.narrowed() {
+		return s.readInstances(ctx, filter("tag-key", cycle.GroupTag))
 	}
 	name := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`).Replace(s.scope.Cluster)
 	for _, f := range []types.Filter{
-		filter("tag-key", prefixKubernetes+name, prefixAutoscaler+name), filter("tag:"+tagEKS, name), filter("tag:"+tagEKSInstance, name),
+		filter("tag-key", prefixKubernetes+name, prefixAutoscaler+name, cycle.GroupTag),
+		filter("tag:"+tagEKS, name), filter("tag:"+tagEKSInstance, name),
 	} {
 		if err := s.readInstances(ctx, f); err != nil {
 			return err
@@ -114,16 +117,19 @@ func (s *survey) newInstance(in types.Instance) instance {
 		tags[key] = aws.ToString(tag.Value)
 		i.groupless = i.groupless || strings.HasPrefix(key, "karpenter.sh/")
 	}
+	if m := cycle.ReadInstanceMark(in); m.State != belay.MarkNone {
+		i.cycle = &m
+	}
 	i.group, i.owner = tags[tagGroup], s.scope.ownerOf(tags)
 	return i
 }
 
-// judgeStrays finds the cluster's instances that are in no group. Whoever detached
-// one left no word of where it belongs or whether it should live, so none is repaired.
+// judgeStrays finds the cluster's instances that are in no group and have no mark.
+// Nothing says where one belongs or whether it should live, so none is repaired.
 func (s *survey) judgeStrays() {
 	for id, i := range s.instances {
 		_, listed := s.members.Instance(id)
-		if listed || !i.owner.includesUs() || i.group != "" || i.groupless || i.dying() || !s.past(i.launched, s.options.Grace) {
+		if listed || !s.claims(i) || i.group != "" || i.groupless || i.cycle != nil || i.dying() || !s.past(i.launched, s.options.Grace) {
 			continue
 		}
 		f := Finding{
@@ -136,6 +142,9 @@ func (s *survey) judgeStrays() {
 		s.add(f)
 	}
 }
+
+// claims reports whether an instance's tags alone place it in scope.
+func (s *survey) claims(i instance) bool { return !s.scope.narrowed() && i.owner.includesUs() }
 
 func filter(name string, values ...string) types.Filter {
 	return types.Filter{Name: &name, Values: values}

@@ -3,17 +3,21 @@ package inventory
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/smithy-go/metrics"
 	"github.com/aws/smithy-go/tracing"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
+	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
@@ -23,12 +27,12 @@ import (
 
 // AutoScalingAPI is the part of *autoscaling.Client that a [Manager] uses.
 type AutoScalingAPI interface {
-	asg.ScalerAPI
+	cycle.AutoScalingAPI
 }
 
 // EC2API is the part of *ec2.Client that a [Manager] uses.
 type EC2API interface {
-	ec2.DescribeInstancesAPIClient
+	cycle.EC2API
 }
 
 // EKSAPI is the part of *eks.Client that a [Manager] uses.
@@ -74,8 +78,9 @@ type Options struct {
 	// StuckAfter is how long a lifecycle action may wait, and how long another
 	// tool's cordon may last, before it is reported. Zero means 1 hour.
 	StuckAfter time.Duration
-	// LeaseNamespace is where repairs keep their Lease. Zero means "kube-system".
-	LeaseNamespace string
+	// Namespace holds the Lease for repairs, and must be that of [cycle.Options].
+	// Empty means kube-system.
+	Namespace string
 	// Run configures [Manager.Run].
 	Run RunOptions
 
@@ -95,6 +100,7 @@ type Manager struct {
 	observer    observe.Observer
 
 	scaler     *asg.Scaler
+	cycles     *cycle.Manager
 	drains     *drain.Manager
 	nodegroups *nodegroup.Manager
 	deletions  deletions
@@ -104,12 +110,15 @@ type Manager struct {
 // and starts no goroutine.
 func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Options)) (*Manager, error) {
 	o := check.Options(opts)
+	o.Namespace = cmp.Or(strings.ToLower(strings.TrimSpace(o.Namespace)), metav1.NamespaceSystem)
 	scope, err := scope.clean()
 	switch {
 	case err != nil:
 		return nil, err
 	case autoScaling == nil || ec2 == nil:
 		return nil, errclass.Invalid("client", "must not be nil")
+	case len(validation.IsDNS1123Label(o.Namespace)) > 0:
+		return nil, errclass.Invalid("Namespace", fmt.Sprintf("%.70q is not the name of a namespace", o.Namespace))
 	case o.EKS != nil && scope.Cluster == "":
 		return nil, errclass.Invalid("EKS", "node groups can't be listed without Scope.Cluster")
 	}
@@ -121,11 +130,16 @@ func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Opti
 	); err != nil {
 		return nil, err
 	}
+	scaler := asg.NewScaler(autoScaling, func(s *asg.ScalerOptions) {
+		s.Logger, s.MeterProvider, s.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
+	})
 	return &Manager{
 		autoScaling: autoScaling, ec2: ec2, scope: scope, options: o,
 		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
-		scaler: asg.NewScaler(autoScaling, func(s *asg.ScalerOptions) {
-			s.Logger, s.MeterProvider, s.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
+		scaler:   scaler,
+		cycles: cycle.New(autoScaling, ec2, o.Kubernetes, func(c *cycle.Options) {
+			c.Namespace, c.Scaler = o.Namespace, scaler
+			c.Logger, c.MeterProvider, c.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
 		drains: drain.New(o.Kubernetes, func(d *drain.Options) {
 			d.Logger, d.MeterProvider, d.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider

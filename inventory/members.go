@@ -8,7 +8,9 @@ import (
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
+	"github.com/belay/belay/cycle"
 )
 
 // judgeMembers finds the instances that are in service and have no Node. This is the
@@ -73,6 +75,8 @@ func (s *survey) groupDoubt(g asg.Group) string {
 	switch {
 	case s.scope.ownerOf(g.Tags) == shared:
 		return "its group is shared with another cluster"
+	case cycle.ReadGroupMark(g).State != belay.MarkNone:
+		return "its group has a cycle that has not ended"
 	case g.Deleting:
 		return "its group is being deleted"
 	case g.Operator != "":

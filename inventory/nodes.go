@@ -17,6 +17,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
+	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/poll"
@@ -41,6 +42,7 @@ type node struct {
 	created, changed time.Time
 	// cordon is what its cordon or mark amounts to, if anything.
 	cordon *Finding
+	guard  *cycle.Mark // nil if it has none
 }
 
 // readNodes keeps one page of whole Nodes at a time.
@@ -84,6 +86,9 @@ func (s *survey) newNode(in *corev1.Node) node {
 	}
 	if f, ok := s.cordonOf(in); ok {
 		n.cordon = &f
+	}
+	if m := cycle.ReadNodeMark(in); m.State != belay.MarkNone {
+		n.guard = &m
 	}
 	return n
 }
@@ -151,7 +156,8 @@ func (s *survey) judgeNodes() {
 func (s *survey) covers(n node) bool {
 	_, member := s.member(n.instance)
 	i := s.instances[n.instance]
-	return member || s.inScope[i.group] || (!s.scope.narrowed() && i.owner.includesUs())
+	detached := i.cycle != nil && s.inScope[i.cycle.Group] && i.owner != theirs && i.group == ""
+	return member || detached || s.inScope[i.group] || s.claims(i)
 }
 
 // instanceGone reports whether EC2 calls the Node's instance terminated, or knows

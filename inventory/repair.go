@@ -14,6 +14,9 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
+// maxFailures ends a pass in which repair after repair fails, since each costs a scan.
+const maxFailures = 10
+
 // Repair scans, and repairs the chosen kinds of finding. It is a dry run unless
 // [RepairOptions.Apply] is set.
 //
@@ -40,11 +43,11 @@ func (m *Manager) Repair(ctx context.Context, opts ...func(*RepairOptions)) (_ *
 	}
 	report := first.report()
 	p := &pass{Manager: m, op: op, o: o, first: first, sighted: time.Now(), limit: o.limit(report.Instances)}
-	chosen := p.choose(report.Findings)
-	if !o.Apply || len(chosen) == 0 {
+	tasks := p.choose(report.Findings)
+	if !o.Apply || len(tasks) == 0 {
 		return report, nil
 	}
-	return report, p.explain(p.repairAll(ctx, chosen))
+	return report, p.explain(m.exclusively(ctx, op, func(ctx context.Context) error { return p.repairAll(ctx, tasks) }))
 }
 
 // pass is one call's way through its repairs.
@@ -63,33 +66,53 @@ type pass struct {
 	left   []belay.Leftover
 }
 
-// choose returns the findings to repair, in order: what gives capacity back comes
+// task is the findings that one repair deals with: one, or all that a cycle left.
+type task []*Finding
+
+func (t task) record(outcome Outcome, reason string) {
+	for _, f := range t {
+		f.Outcome, f.Reason = outcome, reason
+	}
+}
+
+// choose returns the repairs to make, in order: what gives capacity back comes
 // before what takes it away, and the slow deletion of a node group comes last.
-func (p *pass) choose(findings []Finding) (chosen []*Finding) {
+func (p *pass) choose(findings []Finding) (tasks []task) {
+	cycles := map[string]int{} // the index of each group's task
 	for _, kind := range RepairableKinds() {
 		for i := range findings {
 			f := &findings[i]
 			if f.Kind != kind || !f.Repairable || !slices.Contains(p.o.Kinds, kind) {
 				continue
 			}
-			switch chosen = append(chosen, f); {
-			case p.o.Apply:
-				f.Outcome, f.Reason = OutcomeDeferred, "the pass ended first"
-			case len(chosen) <= p.limit:
-				f.Outcome = OutcomePlanned
-			default:
-				f.Outcome, f.Reason = OutcomeDeferred, p.capped()
+			if group := p.first.cycleOf[f.Resource]; kind == AbandonedCycle {
+				if t, ok := cycles[group]; ok {
+					tasks[t] = append(tasks[t], f)
+					continue
+				}
+				cycles[group] = len(tasks)
 			}
+			tasks = append(tasks, task{f})
 		}
 	}
-	return chosen
+	for i, t := range tasks {
+		switch {
+		case p.o.Apply:
+			t.record(OutcomeDeferred, "the pass ended first")
+		case i < p.limit:
+			t.record(OutcomePlanned, "")
+		default:
+			t.record(OutcomeDeferred, p.capped())
+		}
+	}
+	return tasks
 }
 
 func (p *pass) capped() string { return fmt.Sprintf("the cap for one pass is %d", p.limit) }
 
-func (p *pass) repairAll(ctx context.Context, chosen []*Finding) error {
+func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 	// Waiting under the Lease lets reads catch up with its last holder's repairs.
-	p.op.Step(ctx, belay.StepWait, fmt.Sprintf("will look at %d findings again in %v", len(chosen), p.o.Spacing))
+	p.op.Step(ctx, belay.StepWait, fmt.Sprintf("will look again in %v", p.o.Spacing))
 	if !poll.Sleep(ctx, p.o.Spacing) {
 		return errclass.Stopped(ctx, nil)
 	}
@@ -99,22 +122,22 @@ func (p *pass) repairAll(ctx context.Context, chosen []*Finding) error {
 
 	var failures []error
 	changes := 0
-	for _, f := range chosen {
+	for _, t := range tasks {
 		switch {
 		case ctx.Err() != nil && len(failures) == 0:
 			return errclass.Stopped(ctx, nil)
-		case ctx.Err() != nil, len(failures) == p.o.MaxRepairs:
-		case !p.confirmed(*f):
-			f.Outcome, f.Reason = OutcomeCleared, ""
+		case ctx.Err() != nil, len(failures) == maxFailures:
+		case !slices.ContainsFunc(t, func(f *Finding) bool { return p.confirmed(*f) }):
+			t.record(OutcomeCleared, "")
 		case changes == p.limit:
-			f.Reason = p.capped()
+			t.record(OutcomeDeferred, p.capped())
 		default:
-			err := p.attempt(ctx, f)
+			err := p.attempt(ctx, t)
 			if err != nil {
 				failures = append(failures, err)
 			}
 			// A failure that changed nothing leaves room, or it would starve the rest for good.
-			if changed := (*belay.Error)(nil); f.Outcome == OutcomeRepaired || errors.As(err, &changed) {
+			if changed := (*belay.Error)(nil); t[0].Outcome == OutcomeRepaired || errors.As(err, &changed) {
 				changes++
 			}
 		}
@@ -123,19 +146,21 @@ func (p *pass) repairAll(ctx context.Context, chosen []*Finding) error {
 }
 
 // attempt makes one repair, and records how it went.
-func (p *pass) attempt(ctx context.Context, f *Finding) error {
-	repaired, err := p.repair(ctx, *f)
+func (p *pass) attempt(ctx context.Context, t task) error {
+	repaired, err := p.repair(ctx, *t[0])
 	p.fresh = false
 	switch {
 	case err != nil:
-		f.Outcome, f.Reason = OutcomeFailed, err.Error()
+		t.record(OutcomeFailed, err.Error())
 	case repaired:
-		f.Outcome, f.Reason = OutcomeRepaired, ""
+		t.record(OutcomeRepaired, "")
 	default:
-		f.Outcome, f.Reason = OutcomeCleared, ""
+		t.record(OutcomeCleared, "")
 		return nil
 	}
-	p.op.Emit(ctx, belay.Event{Step: StepRepair, Resource: f.Resource, Message: fmt.Sprintf("%s %s", f.Kind, f.Outcome), Err: err, Detail: *f})
+	for _, f := range t {
+		p.op.Emit(ctx, belay.Event{Step: StepRepair, Resource: f.Resource, Message: fmt.Sprintf("%s %s", f.Kind, f.Outcome), Err: err, Detail: *f})
+	}
 	return err
 }
 

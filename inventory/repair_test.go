@@ -134,7 +134,7 @@ func TestRefusedRepairDoesNotUseUpTheCap(t *testing.T) {
 		w.deleteNodes(ids[0])
 		w.Inject(belaytest.Deny("kube:patch nodes"))
 
-		report, err := w.manager().Repair(t.Context(), everything, func(o *inventory.RepairOptions) { o.MaxRepairs, o.MaxShare = 2, 0.1 })
+		report, err := w.manager().Repair(t.Context(), everything, func(o *inventory.RepairOptions) { o.MaxRepairs = 1 })
 		require.ErrorIs(t, err, belay.ErrDenied)
 		require.Equal(t, []string{"abandoned-cordon " + node + " failed", "instance-without-node " + ids[0] + " repaired"}, summary(report))
 		left := belay.Leftovers(err)

@@ -52,27 +52,33 @@ type survey struct {
 	groups    []asg.Group
 	members   *asg.Snapshot // may hold groups that are not in scope: see member
 	inScope   map[string]bool
+	leases    map[string]belay.Mark // how each marked group's cycle stands by its Lease
 	managed   []*ekstypes.Nodegroup
 	instances map[string]instance // as EC2 has them, by id
 	nodes     []node
 	nodeOf    map[string]*node // by instance id
 
 	findings []Finding
+	cycleOf  map[belay.Resource]string // the group whose cycle a finding is part of
 }
 
 func (m *Manager) survey(ctx context.Context, op *observe.Op, timeout time.Duration) (*survey, error) {
 	ctx, cancel := poll.WithTimeout(ctx, timeout)
 	defer cancel()
-	s := &survey{Manager: m, op: op, taken: time.Now(), instances: map[string]instance{}}
+	s := &survey{
+		Manager: m, op: op, taken: time.Now(),
+		leases: map[string]belay.Mark{}, instances: map[string]instance{}, cycleOf: map[belay.Resource]string{},
+	}
 	// Nodes come as late as they can, so that one which has just registered is seen.
 	for _, read := range []func(context.Context) error{
-		s.readGroups, s.readNodegroups, s.readTaggedInstances, s.readActivities, s.readNodes, s.readUnmatchedInstances,
+		s.readGroups, s.readCycles, s.readNodegroups, s.readTaggedInstances, s.readActivities, s.readNodes, s.readUnmatchedInstances,
 	} {
 		if err := read(ctx); err != nil {
 			return nil, err
 		}
 	}
 	s.judgeNodegroups()
+	s.judgeCycles()
 	s.judgeStrays()
 	if m.options.Kubernetes != nil {
 		s.judgeMembers()
@@ -112,6 +118,9 @@ func markFinding(m belay.Mark, abandoned Kind, r belay.Resource, operation strin
 	case belay.MarkAbandoned:
 		f.Kind, f.Since, f.Repairable = abandoned, m.Deadline, true
 		f.Evidence = fmt.Sprintf("its %s was to have ended by %s", operation, stamp(m.Deadline))
+		if m.Deadline.IsZero() {
+			f.Evidence = fmt.Sprintf("its %s could not finish its undo", operation)
+		}
 	case belay.MarkHeld:
 		f.Kind, f.Evidence = Held, fmt.Sprintf("its %s left it so on purpose", operation)
 	case belay.MarkUnreadable:

@@ -28,9 +28,9 @@ type Scope struct {
 	// the groups and instances that are tagged kubernetes.io/cluster/NAME,
 	// k8s.io/cluster-autoscaler/NAME or eks:cluster-name=NAME.
 	Cluster string
-	// Groups, if set, selects the Auto Scaling groups instead, and leaves out the Nodes
-	// and node groups of all others. Given Cluster too, a group that is tagged only
-	// for another cluster is still left out.
+	// Groups, if set, selects the Auto Scaling groups instead, and leaves out every
+	// instance, Node and node group that is not theirs. Given Cluster too, a group that
+	// is tagged only for another cluster is still left out.
 	Groups asg.Selector
 }
 

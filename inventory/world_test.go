@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
@@ -84,13 +85,25 @@ func (w *world) staleNode(name, id string) {
 	w.kube.StopKubelet(name)
 }
 
-// abandonCordon leaves the cordon of a drain whose process died.
-func (w *world) abandonCordon(node string) {
+// crashDrain leaves the cordon of a drain whose process has just died.
+func (w *world) crashDrain(node string) {
 	p := w.NewProcess()
 	defer w.Inject(belaytest.CrashAfter("kube:patch nodes").From(p))()
 	_, err := drain.New(w.kube.ClientFor(p)).Drain(w.t.Context(), node, func(o *drain.DrainOptions) { o.Timeout, o.UndoTimeout = time.Minute, time.Minute })
 	require.Error(w.t, err)
+}
+
+func (w *world) abandonCordon(node string) {
+	w.crashDrain(node)
 	time.Sleep(10 * time.Minute)
+}
+
+// lingerPod binds a pod to a Node that is gone, where no garbage collector takes it.
+func (w *world) lingerPod(node string) {
+	w.kube.Add(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "lingering"}, Status: corev1.PodStatus{Phase: corev1.PodRunning},
+		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+	})
 }
 
 func (w *world) tag(id, key, value string) {

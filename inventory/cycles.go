@@ -1,0 +1,134 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/cycle"
+)
+
+// readCycles asks how the cycle of each marked group stands by its Lease. That lapses
+// sooner than the marks do, and at once after an undo that failed.
+func (s *survey) readCycles(ctx context.Context) error {
+	for _, g := range s.groups {
+		if s.options.Kubernetes == nil || !timed(cycle.ReadGroupMark(g).Mark) {
+			continue
+		}
+		report, err := s.cycles.Recover(ctx, g.Name, func(o *cycle.CycleOptions) { o.DryRun, o.OnEvent = true, s.op.Forward })
+		if err != nil && !errors.Is(err, belay.ErrConflict) && !errors.Is(err, belay.ErrNotFound) {
+			return err
+		}
+		s.leases[g.Name] = report.Mark
+	}
+	return nil
+}
+
+func timed(m belay.Mark) bool { return m.State == belay.MarkLive || m.State == belay.MarkAbandoned }
+
+// cycleFinding is [markFinding] for a mark from the given group's cycle.
+func (s *survey) cycleFinding(m belay.Mark, group string, r belay.Resource) (Finding, bool) {
+	if byLease := s.leases[group]; timed(m) && byLease.State != belay.MarkNone {
+		m = byLease
+	}
+	return markFinding(m, AbandonedCycle, r, "cycle")
+}
+
+// judgeCycles finds what cycles have left on groups, instances and Nodes. A mark
+// can name any group, so it counts only where the scope bears it out.
+func (s *survey) judgeCycles() {
+	intruders := map[string]bool{} // groups that another cluster's instance claims to be from
+	for _, i := range s.instances {
+		if i.cycle != nil && i.owner == theirs {
+			intruders[i.cycle.Group] = true
+		}
+	}
+	add := func(f Finding, group string) {
+		if f.Repairable && intruders[group] {
+			f = f.doubted("an instance of another cluster has a mark that names its group", groupCommand("describe-scaling-activities", group))
+		}
+		s.cycleOf[f.Resource] = group
+		s.add(f)
+	}
+
+	for _, g := range s.groups {
+		if f, ok := s.groupCycle(g); ok {
+			add(f, g.Name)
+		}
+	}
+	for id, i := range s.instances {
+		if f, ok := s.instanceCycle(id, i); ok {
+			add(f, i.cycle.Group)
+		}
+	}
+	for _, n := range s.nodes {
+		if f, group, ok := s.nodeCycle(n); ok {
+			add(f, group)
+		}
+	}
+}
+
+func (s *survey) groupCycle(g asg.Group) (Finding, bool) {
+	m := cycle.ReadGroupMark(g)
+	f, ok := s.cycleFinding(m.Mark, g.Name, belay.Resource{Kind: belay.KindGroup, ID: g.Name})
+	f.Remedy = m.Remedy
+	if m.RaisedMax > 0 && m.RaisedMax == g.Max {
+		f.Evidence += fmt.Sprintf(", and had raised its maximum from %d to %d", m.OldMax, m.RaisedMax)
+		if g.Desired <= m.OldMax { // or the command would terminate instances
+			f.Remedy = groupCommand("update-auto-scaling-group", g.Name, "--max-size", strconv.Itoa(m.OldMax))
+		}
+	}
+	return f, ok
+}
+
+func (s *survey) instanceCycle(id string, i instance) (Finding, bool) {
+	if i.cycle == nil || i.owner == theirs {
+		return Finding{}, false
+	}
+	m := i.cycle
+	member, listed := s.member(id)
+	if !listed && !s.inScope[m.Group] && !s.claims(i) {
+		return Finding{}, false
+	}
+	f, ok := s.cycleFinding(m.Mark, m.Group, instanceResource(member.Group, id))
+	f.Remedy = describeInstanceCommand(id)
+	group, _ := s.members.Group(m.Group)
+	switch {
+	case !f.Repairable:
+	case !s.inScope[m.Group]:
+		f = f.doubted(fmt.Sprintf("the group that its mark names, %q, is not in scope", m.Group), f.Remedy)
+	case listed && member.Group == m.Group:
+		f.Evidence += ", and left its mark"
+	case listed || cycle.ReadGroupMark(group).State == belay.MarkNone:
+		f = f.doubted(fmt.Sprintf("nothing else shows that it was detached from %q", m.Group), f.Remedy)
+	default:
+		f.Resource.Scope, f.Remedy = m.Group, m.Remedy
+		f.Evidence += ", and left it outside its group"
+	}
+	return f, ok
+}
+
+func (s *survey) nodeCycle(n node) (_ Finding, group string, _ bool) {
+	if n.guard == nil || s.instances[n.instance].owner == theirs {
+		return Finding{}, "", false
+	}
+	member, _ := s.member(n.instance)
+	if detached := s.instances[n.instance].cycle; member.Group == "" && detached != nil && s.inScope[detached.Group] {
+		member.Group = detached.Group
+	}
+	f, ok := s.cycleFinding(n.guard.Mark, member.Group, belay.Resource{Kind: belay.KindGuard, ID: n.name})
+	f.Remedy = n.guard.Remedy
+	if f.Repairable {
+		f.Evidence += ", and left it guarded against scale-down"
+	}
+	if member.Group == "" || !n.guard.OfGroup(member.Group) {
+		if f.Repairable {
+			f = f.doubted("its mark is not from a cycle of its own group", describeNodeCommand(n.name))
+		}
+		return f, "", ok && (member.Group != "" || s.covers(n))
+	}
+	return f, member.Group, ok && !member.Leaving()
+}

@@ -1,0 +1,78 @@
+package inventory_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+
+	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
+	"github.com/belay/belay/inventory"
+)
+
+func Example() {
+	// A simulated group of five, one of whose Nodes has been deleted.
+	cloud := belaytest.New(func(o *belaytest.Options) { o.Latency = time.Microsecond })
+	kube := cluster.New(cloud)
+	ids := cloud.AddGroup(belaytest.Group{Name: "workers", Desired: 5, Tags: map[string]string{"eks:cluster-name": "prod"}})
+	kube.DeleteNode(kube.NodeName(ids[0]))
+
+	ctx, cfg := context.Background(), cloud.Config()
+	m, err := inventory.New(autoscaling.NewFromConfig(cfg), ec2.NewFromConfig(cfg), inventory.Scope{Cluster: "prod"}, func(o *inventory.Options) {
+		o.Kubernetes = kube.Client()
+		o.Grace = time.Nanosecond // leave this and the times below at their defaults on real AWS
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	report, err := m.Scan(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, f := range report.Findings {
+		fmt.Printf("%s in %s: %s\n", f.Kind, f.Resource.Scope, f.Evidence)
+	}
+
+	report, err = m.Repair(ctx, func(o *inventory.RepairOptions) {
+		o.Kinds, o.Apply = []inventory.Kind{inventory.InstanceWithoutNode}, true
+		o.Spacing, o.PodGrace = time.Millisecond, time.Millisecond
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(report.Findings[0].Outcome, "and desired is still", cloud.Group("workers").Desired)
+	// Output:
+	// instance-without-node in workers: it is in service and no Node has its id
+	// repaired and desired is still 5
+}
+
+func ExampleManager_Run() {
+	cloud := belaytest.New(func(o *belaytest.Options) { o.Latency = time.Microsecond })
+	kube := cluster.New(cloud)
+	cloud.AddGroup(belaytest.Group{Name: "workers", Desired: 3, Tags: map[string]string{"eks:cluster-name": "prod"}})
+
+	ctx, stop := context.WithCancel(context.Background())
+	cfg := cloud.Config()
+	m, err := inventory.New(autoscaling.NewFromConfig(cfg), ec2.NewFromConfig(cfg), inventory.Scope{Cluster: "prod"}, func(o *inventory.Options) {
+		o.Kubernetes = kube.Client()
+		o.Run.Repair = inventory.RepairOptions{Kinds: []inventory.Kind{inventory.InstanceWithoutNode, inventory.AbandonedCordon}, Apply: true}
+		o.Run.OnReport = func(report *inventory.Report, err error) {
+			if err == nil {
+				fmt.Println(report.Instances, "instances,", len(report.Findings), "findings")
+			}
+			stop()
+		}
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(m.Run(ctx))
+	// Output:
+	// 3 instances, 0 findings
+	// <nil>
+}

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/inventory"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// world is the cluster "prod", with one group of three.
+type world struct {
+	*belaytest.Cloud
+	t    *testing.T
+	kube *cluster.Cluster
+	ids  []string
+}
+
+func inWorld(t *testing.T, test func(*testing.T, world)) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud := belaytest.New()
+		ids := cloud.AddGroup(belaytest.Group{Name: "workers", Desired: 3, Tags: map[string]string{"eks:cluster-name": "prod"}})
+		w := world{cloud, t, cluster.New(cloud), ids}
+		time.Sleep(time.Hour)
+		test(t, w)
+	})
+}
+
+// janitor runs the program, and stops it after an hour.
+func (w world) janitor(command string) (code int, stdout, stderr string) {
+	s, err := parse(strings.Fields(command), io.Discard)
+	require.NoError(w.t, err)
+	if !s.noKubernetes {
+		s.options.Kubernetes = w.kube.Client()
+	}
+	ctx, cancel := context.WithTimeout(w.t.Context(), time.Hour)
+	defer cancel()
+	var out, errs strings.Builder
+	return run(ctx, w.Config(), s, &out, &errs), out.String(), errs.String()
+}
+
+func (w world) deleteNode() { w.kube.DeleteNode(w.kube.NodeName(w.ids[0])) }
+
+func TestReportsThenPlansThenRepairs(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		w.deleteNode()
+		code, out, _ := w.janitor("-cluster prod")
+		require.Equal(t, exitFindings, code)
+		require.Equal(t, strings.ReplaceAll(`groups: 1, instances: 3, nodes: 2, findings: 1
+
+#  KIND                   RESOURCE                              AGE  REPAIR
+1  instance-without-node  instance workers/$ID  60m  on request
+
+1. it is in service and no Node has its id
+   $ aws autoscaling terminate-instance-in-auto-scaling-group --instance-id $ID --no-should-decrement-desired-capacity
+`, "$ID", w.ids[0]), out)
+
+		code, out, _ = w.janitor("-cluster prod -repair ALL")
+		require.Equal(t, exitFindings, code)
+		require.Contains(t, out, "planned")
+		require.Equal(t, w.ids, w.Group("workers").Instances)
+
+		code, out, progress := w.janitor("-group workers -repair all -apply -max-share 50%")
+		require.Equal(t, exitOK, code)
+		require.Contains(t, out, "repaired")
+		require.Equal(t, 1, strings.Count(progress, "giving its pods"))
+		time.Sleep(5 * time.Minute)
+		require.Len(t, w.kube.Nodes(), 3)
+
+		code, out, progress = w.janitor("-cluster prod -quiet")
+		require.Equal(t, exitOK, code)
+		require.Empty(t, out+progress)
+	})
+}
+
+func TestJSONIsAllThatGoesToStandardOutput(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		w.deleteNode()
+		w.Inject(belaytest.Deny("autoscaling:Terminate*"))
+		code, out, progress := w.janitor("-cluster prod -json -repair instance-without-node -apply")
+		require.Equal(t, exitFailed, code)
+		require.Contains(t, progress, "TerminateInstanceInAutoScalingGroup denied")
+		var report inventory.Report
+		require.NoError(t, json.Unmarshal([]byte(out), &report))
+		require.Equal(t, inventory.OutcomeFailed, report.Findings[0].Outcome)
+	})
+}
+
+func TestDrainedNodeIsListedAndNeedsNoAttention(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		_, err := drain.New(w.kube.Client()).Drain(t.Context(), w.kube.NodeName(w.ids[0]))
+		require.NoError(t, err)
+		code, out, _ := w.janitor("-cluster prod")
+		require.Equal(t, exitOK, code)
+		require.Contains(t, out, "not needed")
+	})
+}
+
+func TestWatchRepairsUntilStopped(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		time.AfterFunc(time.Minute, w.deleteNode)
+		code, out, _ := w.janitor("-cluster prod -repair all -apply -watch -quiet")
+		require.Equal(t, exitOK, code)
+		require.Equal(t, 1, strings.Count(out, "repaired"))
+		require.NotContains(t, w.Group("workers").Instances, w.ids[0])
+	})
+}
+
+func TestExitCodesTellTroubleApart(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		w.Configure(func(o *belaytest.Options) { o.Clusters = []string{"prod"} })
+		for _, c := range []struct {
+			command, says string
+			code          int
+		}{
+			{"-cluster prod -no-kubernetes -repair all", "not looked for", exitOK},
+			{"-cluster prdo", "pass -no-eks", exitFailed},
+			{"-cluster prdo -watch", "stopped", exitFailed},
+			{"-group wrokers", "no Auto Scaling group is in scope", exitFailed},
+			{"-cluster prod -repair doubt", `"doubt" is not one of`, exitUsage},
+			{"-cluster prod -no-kubernetes -repair abandoned-cordon", "needs a Kubernetes client", exitUsage},
+		} {
+			code, out, progress := w.janitor(c.command)
+			require.Equal(t, c.code, code, c.command)
+			require.Contains(t, out+progress, c.says)
+		}
+	})
+}
+
+func TestBadUsageIsNamed(t *testing.T) {
+	for command, says := range map[string]string{
+		"-json":                        "-cluster or -group is required",
+		"-cluster prod -group ,":       "names nothing",
+		"-cluster prod -apply":         "-apply needs -repair",
+		"-cluster prod repair":         "unexpected argument",
+		"-cluster prod -max-share 10":  "at most 1",
+		"-cluster prod -max-repairs 0": "at least 1",
+		"-cluster prod -grace 0":       "-grace must be more than zero",
+	} {
+		_, err := parse(strings.Fields(command), io.Discard)
+		require.ErrorContains(t, err, says)
+	}
+}

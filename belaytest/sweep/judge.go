@@ -48,9 +48,14 @@ func (r *run) judgeRecovery(final world, kept []belay.Resource) {
 	}
 }
 
+// judgeForeign goes by id, so that a group's sizes and tags are ours or foreign together.
 func (r *run) judgeForeign() {
+	ours := map[string]bool{}
+	for resource := range r.clean.touched {
+		ours[resource.ID] = true
+	}
 	for _, resource := range resources(r.before) {
-		if r.touched[resource] && !r.clean.touched[resource] && !r.finished(resource) {
+		if r.touched[resource] && !ours[resource.ID] && !r.finished(resource) {
 			r.fail(fmt.Sprintf("%s was touched, though the clean run leaves it alone", resource))
 		}
 	}

@@ -129,7 +129,12 @@ func (r *run) recover(ctx context.Context) []belay.Resource {
 	ctx, cancel := context.WithTimeout(ctx, r.limit)
 	defer cancel()
 	kept, err := r.operation.Recover(ctx, r.cloud.NewProcess())
-	if err != nil {
+	left := belay.Leftovers(err)
+	failed := err != nil && len(left) == 0
+	for _, l := range left {
+		kept, failed = append(kept, l.Resource), failed || l.State == belay.LeftFailed
+	}
+	if failed {
 		r.fail("recovery failed: " + err.Error())
 	}
 	time.Sleep(settleTime)

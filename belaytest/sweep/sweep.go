@@ -24,8 +24,9 @@ type Operation struct {
 	// a retried task or another replica would. Its outcome is judged in place of Run's.
 	Successor func(context.Context, *belaytest.Process) error
 	// Recover runs in a new process with no faults, when marks have been abandoned.
-	// It returns what it reports and leaves on purpose. If it is nil, what a crash
-	// leaves half done must at least carry one of belay's marks.
+	// It returns what it reports and leaves on purpose, as a list or as the leftovers
+	// of its error. If it is nil, what a crash leaves half done
+	// must at least carry one of belay's marks.
 	Recover func(context.Context, *belaytest.Process) (kept []belay.Resource, err error)
 	// Finished reports whether a resource's change is work that stays even though
 	// the operation failed, such as an earlier batch. Nil means that none does.

@@ -81,6 +81,9 @@ type Options struct {
 	// Namespace holds the Lease for repairs, and must be that of [cycle.Options].
 	// Empty means kube-system.
 	Namespace string
+	// PollInterval is about how long a repair waits between looks at what it has changed.
+	// Zero leaves that to the package that does the repair.
+	PollInterval time.Duration
 	// Run configures [Manager.Run].
 	Run RunOptions
 
@@ -125,12 +128,14 @@ func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Opti
 	if err := cmp.Or(
 		check.Default("Grace", &o.Grace, 15*time.Minute),
 		check.Default("StuckAfter", &o.StuckAfter, time.Hour),
+		check.Default("PollInterval", &o.PollInterval, 0),
 		check.Default("Run.Interval", &o.Run.Interval, 5*time.Minute),
 		o.Run.Repair.clean(o),
 	); err != nil {
 		return nil, err
 	}
 	scaler := asg.NewScaler(autoScaling, func(s *asg.ScalerOptions) {
+		s.PollInterval = o.PollInterval
 		s.Logger, s.MeterProvider, s.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 	})
 	return &Manager{
@@ -138,13 +143,14 @@ func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Opti
 		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 		scaler:   scaler,
 		cycles: cycle.New(autoScaling, ec2, o.Kubernetes, func(c *cycle.Options) {
-			c.Namespace, c.Scaler = o.Namespace, scaler
+			c.Namespace, c.Scaler, c.PollInterval = o.Namespace, scaler, o.PollInterval
 			c.Logger, c.MeterProvider, c.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
 		drains: drain.New(o.Kubernetes, func(d *drain.Options) {
 			d.Logger, d.MeterProvider, d.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
 		nodegroups: nodegroup.New(o.EKS, func(n *nodegroup.Options) {
+			n.PollInterval = o.PollInterval
 			n.Logger, n.MeterProvider, n.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
 	}, nil

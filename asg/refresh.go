@@ -39,7 +39,7 @@ func (c *Cache) Refresh(ctx context.Context) (err error) {
 		return err
 	}
 	c.failure.Store(nil)
-	op.Step(ctx, StepRefresh, fmt.Sprintf("loaded %d groups", len(c.Snapshot().groups)))
+	op.Step(ctx, StepRefresh, fmt.Sprintf("groups loaded: %d", len(c.Snapshot().groups)))
 	return nil
 }
 

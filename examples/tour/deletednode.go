@@ -43,7 +43,7 @@ func trustTheGroup(ctx context.Context, p *program) error {
 func repair(ctx context.Context, p *program, kinds ...inventory.Kind) error {
 	scope := inventory.Scope{Groups: asg.Selector{Names: []string{"web"}}}
 	janitor, err := inventory.New(autoscaling.NewFromConfig(p.aws), ec2.NewFromConfig(p.aws), scope, func(o *inventory.Options) {
-		o.Kubernetes, o.Grace = p.kube, tick/100
+		o.Kubernetes, o.Grace, o.PollInterval = p.kube, tick, tick
 	})
 	if err != nil {
 		return err

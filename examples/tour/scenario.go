@@ -38,7 +38,7 @@ type world struct {
 
 func quicken(cloud *belaytest.Cloud) *world {
 	cloud.Configure(func(o *belaytest.Options) {
-		o.Latency, o.LaunchTime, o.TerminateTime = tick/20, 3*tick, tick
+		o.Latency, o.LaunchTime, o.TerminateTime, o.DetachTime = tick/20, 3*tick, tick, tick
 		o.NodegroupCreateTime, o.NodegroupDeleteTime = 5*tick, 5*tick
 	})
 	return &world{cloud, cluster.New(cloud, func(o *cluster.Options) { o.JoinTime, o.ReadyTime, o.StopTime = tick, tick, tick })}
@@ -46,8 +46,10 @@ func quicken(cloud *belaytest.Cloud) *world {
 
 // program is what a scenario's code has to work with: clients, and a screen.
 type program struct {
-	aws  aws.Config
-	kube kubernetes.Interface
+	world   *world
+	process *belaytest.Process
+	aws     aws.Config
+	kube    kubernetes.Interface
 	// background is for goroutines that the code starts and never stops.
 	background sync.WaitGroup
 
@@ -58,12 +60,23 @@ type program struct {
 	last belay.Event
 }
 
-func (w *world) newProgram(p *belaytest.Process, out io.Writer) *program {
-	return &program{aws: p.Config(), kube: w.cluster.ClientFor(p), out: log.New(out, "", 0), began: time.Now()}
+func (w *world) newProgram(process *belaytest.Process, out *log.Logger) *program {
+	p := &program{world: w, out: out, began: time.Now()}
+	p.connect(process)
+	return p
 }
 
+func (p *program) connect(process *belaytest.Process) {
+	p.process, p.aws, p.kube = process, process.Config(), p.world.cluster.ClientFor(process)
+}
+
+// say prints a line, unless the process is dead.
 func (p *program) say(text string) {
-	p.out.Printf("  %5.2fs  %s", time.Since(p.began).Seconds(), text)
+	select {
+	case <-p.process.Crashed():
+	default:
+		p.out.Printf("  %5.2fs  %s", time.Since(p.began).Seconds(), text)
+	}
 }
 
 // show prints an event, unless it repeats the last.
@@ -80,7 +93,8 @@ func (p *program) show(e belay.Event) {
 func (s scenario) play(ctx context.Context, out io.Writer, heading string, code func(context.Context, *program) error) []string {
 	w := quicken(belaytest.New())
 	s.arrange(w)
-	p := w.newProgram(w.cloud.NewProcess(), out)
+	time.Sleep(2 * tick) // nothing brand new is ever judged
+	p := w.newProgram(w.cloud.NewProcess(), log.New(out, "", 0))
 	ctx, exit := context.WithCancel(ctx)
 	defer p.background.Wait()
 	defer exit()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -59,16 +60,23 @@ func TestSweepCatchesTheObviousCodeAndPassesBelay(t *testing.T) {
 	}{
 		{nodegroupScenario(), func(*world) {}, "node group prod/gpu went from (absent)"},
 		{heartbeatScenario(), scaleIn, "a goroutine outlived the operation"},
+		{failedDrainScenario(), oneNode, `group "", , protected false), and is neither undone nor named`},
 	} {
 		explore := func(code func(context.Context, *program) error) []sweep.Failure {
 			return sweep.Explore(t, func(cloud *belaytest.Cloud) sweep.Operation {
 				w := quicken(cloud)
 				c.arrange(w)
+				doomed := cloud.Instances()
 				return sweep.Operation{
 					Cluster: w.cluster,
-					Run:     func(ctx context.Context, p *belaytest.Process) error { return code(ctx, w.newProgram(p, io.Discard)) },
-					// AWS takes a terminating instance away whatever we do.
-					Finished: func(r belay.Resource) bool { return c.name == "heartbeat" },
+					Run: func(ctx context.Context, p *belaytest.Process) error {
+						return code(ctx, w.newProgram(p, log.New(io.Discard, "", 0)))
+					},
+					// An instance that was to go, and has, can't be put back.
+					Finished: func(r belay.Resource) bool {
+						return len(doomed) > 0 && cloud.Instance(doomed[0].ID).State != "running" &&
+							(r.ID == doomed[0].ID || r.ID == w.cluster.NodeName(doomed[0].ID))
+					},
 				}
 			}, func(o *sweep.Options) { o.Singles = 20 }).Failures
 		}

@@ -45,7 +45,10 @@ func (j *job) advance(ctx context.Context) (belay.Progress, error) {
 	if j.ended {
 		return progress, err
 	}
-	if saveErr := j.save(bounded); saveErr != nil && (err == nil || belay.Retryable(err)) {
+	// What was learnt is saved even after a cancellation, for whoever carries on.
+	saving, cancel := poll.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	if saveErr := j.save(saving); saveErr != nil && (err == nil || belay.Retryable(err)) {
 		err = saveErr
 	}
 	if ctx.Err() == nil && time.Since(j.Since) > j.o.Timeout && (err == nil || belay.Retryable(err)) {

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/mark"
 )
+
+// joinGrace is how long after its launch an instance with no Node is expected to get one.
+const joinGrace = 2 * time.Minute
 
 // Reasons to keep capacity that we added.
 var (
@@ -41,6 +45,8 @@ func (j *job) giveBack(ctx context.Context) (belay.Progress, error) {
 	// Whoever has lowered the size meanwhile may have been taking our share back.
 	owed := min(b.Added, j.group.Desired-max(b.Desired, j.group.Min))
 	switch spares := j.spares(owed); {
+	case slices.ContainsFunc(spares, j.joining):
+		return j.wait(ctx, "a replacement to join, so that it can be drained")
 	case len(spares) > 0:
 		return j.retire(ctx, spares)
 	case recent(j.Changed):
@@ -52,6 +58,11 @@ func (j *job) giveBack(ctx context.Context) (belay.Progress, error) {
 		return next(fmt.Errorf("%w: %d of the desired size never launched, and lowering it could terminate a busy node", errNoSpare, j.group.Unlaunched()))
 	}
 	return next(errNoSpare)
+}
+
+// joining reports whether the member's Node may appear, and take pods, at any moment.
+func (j *job) joining(m *member) bool {
+	return m.Name == "" && j.inService(m) && time.Since(m.At) < joinGrace
 }
 
 // spares returns replacements worth at most owed, the least useful first. It leaves

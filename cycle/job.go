@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -40,6 +41,9 @@ type job struct {
 	// awaited says what the last look was waiting for.
 	awaited string
 
+	// strays holds the detached instances that a recovery can only name.
+	strays []belay.Leftover
+
 	drains []drain.Report
 	undone []belay.Resource
 }
@@ -51,7 +55,11 @@ func (m *Manager) begin(ctx context.Context, name, group string, opts []func(*Cy
 	if j.name == "" {
 		return ctx, j, errclass.Invalid("group name", "it is empty")
 	}
-	return ctx, j, cmp.Or(m.invalid, j.o.check())
+	err := cmp.Or(m.invalid, j.o.check())
+	if err == nil && j.o.ExpireAfter < 3*m.interval {
+		err = errclass.Invalid("ExpireAfter", fmt.Sprintf("%s is under three times the PollInterval, %s", j.o.ExpireAfter, m.interval))
+	}
+	return ctx, j, err
 }
 
 func (j *job) resource(kind belay.Kind) belay.Resource { return belay.Resource{Kind: kind, ID: j.name} }
@@ -138,17 +146,16 @@ func change(ctx context.Context, request func(context.Context) error) error {
 		return errclass.Stopped(ctx, nil)
 	}
 	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var watching errgroup.Group
-	watching.Go(func() error {
+	var watching sync.WaitGroup
+	watching.Go(func() {
 		select {
 		case <-ctx.Done():
 			poll.Sleep(lingering, 5*time.Second)
 			cancel()
 		case <-lingering.Done():
 		}
-		return nil
 	})
-	defer watching.Wait() //nolint:errcheck // It returns nil.
+	defer watching.Wait()
 	defer cancel()
 	return request(lingering)
 }

@@ -99,6 +99,18 @@ func TestRecoveryWithoutTheRecordGoesByAbandonedMarks(t *testing.T) {
 	})
 }
 
+func TestRecoveryWithoutTheRecordNamesAnInstanceWithNoNode(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.crash(belaytest.CrashAfter(detach), detaching)
+		w.setNote(t, "")
+		w.outside(func() { w.cluster.DeleteNode(w.name(0)) })
+		time.Sleep(8 * time.Minute)
+		_, err := w.Recover(t.Context(), group)
+		require.Equal(t, []belay.Kind{belay.KindInstance}, leftKinds(err))
+		require.Empty(t, w.Calls(attach))
+	})
+}
+
 func TestForgedMarkAttachesNothing(t *testing.T) {
 	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
 		_, err := w.Recover(t.Context(), group)

@@ -49,7 +49,8 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	// a third of it are kept, and named. Zero means 15 minutes.
 	UndoTimeout time.Duration
 	// ExpireAfter is how long the Lease and the marks last. They are renewed at half
-	// of it, so steps must come more often than that. Zero means 5 minutes.
+	// of it, so steps must come more often than that. It must be at least three times
+	// [Options.PollInterval]. Zero means 5 minutes.
 	ExpireAfter time.Duration
 
 	// Key names the cycle, and means "I will be back": cancellation undoes nothing, and

@@ -103,7 +103,8 @@ type member struct {
 	// Tagged is true if the instance may carry our mark, and Out while it is detached.
 	Tagged bool `json:"tagged,omitempty"`
 	Out    bool `json:"out,omitempty"`
-	// Sent is a request whose outcome is not known. At is when the last one was made.
+	// Sent is a request whose outcome is not known. At is when the last one was
+	// made or, before any, when a new instance was first listed.
 	Sent request   `json:"sent,omitempty"`
 	At   time.Time `json:"at,omitzero"`
 	Fate fate      `json:"fate,omitempty"`

@@ -90,7 +90,7 @@ func (j *job) rebuild(ctx context.Context) error {
 		return err
 	}
 	if found.State != belay.MarkAbandoned {
-		return conflict("its cycle has no record, and a mark that is %s, not abandoned", strings.TrimSpace(string(found.State)+" "+found.Problem))
+		return conflict("its cycle has no record, and its mark is %s, not abandoned", found.State)
 	}
 
 	j.record = &record{
@@ -108,6 +108,14 @@ func (j *job) rebuild(ctx context.Context) error {
 		}
 		if m.Tagged || j.cordoned(node) || (j.guarded(node) && ReadNodeMark(node).OfGroup(j.name)) {
 			j.Batch.Old, j.Batch.Before = append(j.Batch.Old, m), append(j.Batch.Before, id)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(j.outside)) {
+		if tag := ReadInstanceMark(j.outside[id]); tag.attempt == j.Attempt && j.nodes[id] == nil {
+			j.strays = append(j.strays, belay.Leftover{
+				Resource: belay.Resource{Kind: belay.KindInstance, Scope: j.name, ID: id}, State: belay.LeftKept,
+				Reason: errors.New("it has the cycle's mark, but no Node in this cluster"), Remedy: tag.Remedy,
+			})
 		}
 	}
 	return nil

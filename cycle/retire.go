@@ -44,10 +44,9 @@ func (j *job) retire(ctx context.Context, members []*member) (belay.Progress, er
 
 	var cleared []*member
 	var awaited string
-	pause := j.m.interval
 	for i, m := range members {
 		if status := statuses[i]; !status.Done {
-			awaited, pause = cmp.Or(awaited, fmt.Sprintf("%s to drain: %s", m, status.Blockers)), min(pause, status.RetryAfter)
+			awaited = cmp.Or(awaited, fmt.Sprintf("%s to drain: %s", m, status.Blockers))
 		} else if passed, err := j.gate(ctx, m); err != nil {
 			return next(err)
 		} else if passed {
@@ -59,9 +58,7 @@ func (j *job) retire(ctx context.Context, members []*member) (belay.Progress, er
 	if len(cleared) > 0 {
 		return j.again(j.terminate(ctx, cleared))
 	}
-	progress, err := j.wait(ctx, "%s", awaited)
-	progress.RetryAfter = min(progress.RetryAfter, pause)
-	return progress, err
+	return j.wait(ctx, "%s", awaited)
 }
 
 func (j *job) evict(ctx context.Context, m *member) (drain.Status, error) {

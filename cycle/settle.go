@@ -19,7 +19,7 @@ func (j *job) settle(ctx context.Context) {
 	}
 	for _, i := range j.group.Instances {
 		if !known[i.ID] && counts(i) {
-			b.New = append(b.New, &member{Node: Node{InstanceID: i.ID}, Units: unitsOf(i)})
+			b.New = append(b.New, &member{Node: Node{InstanceID: i.ID}, Units: unitsOf(i), At: time.Now()})
 		}
 	}
 

@@ -27,7 +27,7 @@ func (j *job) rounds() []round {
 // undo takes the current batch back, and returns cause with what was undone and left.
 func (j *job) undo(ctx context.Context, cause error) error {
 	j.Phase, j.Since = phaseUndoing, time.Now()
-	failed := &belay.Error{Op: j.op.String(), Cause: cause}
+	failed := &belay.Error{Op: j.op.String(), Cause: cause, Left: j.strays}
 	for _, r := range j.rounds() {
 		j.take(ctx, r.steps(failed.Left), j.o.UndoTimeout/12*r.twelfths, failed)
 	}

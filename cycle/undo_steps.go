@@ -49,7 +49,7 @@ func (j *job) onNode(m *member, has func(*corev1.Node) bool, lift func(context.C
 func (j *job) cordonStep(m *member) undo.Step {
 	uncordon := j.onNode(m, j.cordoned, func(ctx context.Context, _ *corev1.Node) error { return j.uncordon(ctx, m) })
 	return undo.Step{
-		Resource: belay.Resource{Kind: belay.KindCordon, ID: m.Name},
+		Resource: belay.Resource{Kind: belay.KindCordon, ID: cmp.Or(m.Name, m.InstanceID)},
 		Remedy:   describeCommand(m.Name),
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			if m.terminating() || m.Fate == fateTerminated {

@@ -35,7 +35,7 @@ var ErrTaken = errors.New("another process has the lease")
 type Lease struct {
 	client   client.LeaseInterface
 	identity string
-	seen     *coordinationv1.Lease // with no resource version if there was none
+	seen     *coordinationv1.Lease
 	exists   bool
 }
 

@@ -34,6 +34,7 @@ type Fault struct {
 	except   []string
 	resource string
 	process  *Process
+	writes   bool
 	skip     int
 	times    int
 	share    float64
@@ -110,6 +111,12 @@ func (f Fault) From(p *Process) Fault {
 	return f
 }
 
+// Writes narrows the fault to calls that are meant to change something.
+func (f Fault) Writes() Fault {
+	f.writes = true
+	return f
+}
+
 // Skip lets the first n matching calls through.
 func (f Fault) Skip(n int) Fault {
 	f.skip = n
@@ -133,7 +140,7 @@ func (f Fault) Share(share float64) Fault {
 
 // match returns which of the call's actions the fault is about, or "".
 func (f *Fault) match(p *Process, call Call) string {
-	if (f.resource != "" && f.resource != call.Resource) || (f.process != nil && f.process != p) {
+	if (f.resource != "" && f.resource != call.Resource) || (f.process != nil && f.process != p) || (f.writes && !call.Writes) {
 		return ""
 	}
 	if f.covers(call.Action) {

@@ -118,6 +118,7 @@ func TestReadsLagButSeeWhatTheTestSetUp(t *testing.T) {
 			_, err := ec2.NewFromConfig(cloud.Config()).DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
 			return err
 		}
+		cloud.Inject(belaytest.Fail("*").Writes())
 		require.NoError(t, describe(old))
 		require.ErrorContains(t, describe(young), "InvalidInstanceID.NotFound")
 		time.Sleep(10 * time.Second)

@@ -77,7 +77,7 @@ func (r *run) operate(ctx context.Context) {
 	process := r.cloud.NewProcess()
 	defer process.Crash()
 
-	faults := []belaytest.Fault{belaytest.After("*", r.noteChanges)}
+	faults := []belaytest.Fault{belaytest.After("*", r.noteChanges).Writes()}
 	for _, f := range r.schedule {
 		faults = append(faults, f.at(belaytest.Before(f.Action, r.noteStrike)).Once(), f.simulated(cancel))
 	}

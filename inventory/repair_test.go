@@ -210,3 +210,12 @@ func TestBadRepairOptionsAreRefusedBeforeAnyCall(t *testing.T) {
 		require.Empty(t, w.Calls("*"))
 	})
 }
+
+func TestCordonOfANodeThatHasJustGoneIsCleared(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		node := w.kube.NodeName(w.workers(3)[0])
+		w.abandonCordon(node)
+		w.Inject(belaytest.Before("kube:get nodes", func() { w.kube.DeleteNode(node) }).On(node).Once())
+		require.Equal(t, []string{"abandoned-cordon " + node + " cleared"}, summary(w.repair()))
+	})
+}

@@ -44,6 +44,9 @@ func (p *pass) repair(ctx context.Context, f Finding) (bool, error) {
 		undone = report.Undone
 	case AbandonedCordon:
 		status, err := p.drains.Recover(ctx, f.Resource.ID, func(o *drain.DrainOptions) { o.OnEvent = p.op.Forward })
+		if errors.Is(err, belay.ErrNotFound) {
+			return false, nil // as when undoing a cycle has just removed the Node
+		}
 		if err != nil || !status.Changed {
 			return false, err
 		}

@@ -24,6 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func run(t *testing.T, name string, arrange func(*belaytest.Cloud) sweep.Operation) {
 	t.Run(name, func(t *testing.T) {
+		t.Parallel()
 		began := time.Now()
 		r := sweep.Test(t, arrange, func(o *sweep.Options) {
 			if o.Singles, o.Seed = 12, *seed; *full {

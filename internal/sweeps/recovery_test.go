@@ -41,7 +41,7 @@ func repairAll(c *cluster.Cluster) func(*inventory.RepairOptions) {
 	}
 }
 
-// janitor is every sweep's recovery: one pass of repairs, and then a scan of what is kept.
+// janitor is every sweep's recovery: one pass of repairs. It keeps what it only reports.
 func janitor(c *cluster.Cluster) func(context.Context, *belaytest.Process) ([]belay.Resource, error) {
 	return func(ctx context.Context, p *belaytest.Process) (kept []belay.Resource, err error) {
 		m, err := inventoryOf(p, c)
@@ -49,15 +49,15 @@ func janitor(c *cluster.Cluster) func(context.Context, *belaytest.Process) ([]be
 			return nil, err
 		}
 		report, err := m.Repair(ctx, repairAll(c))
-		if err != nil {
+		if report == nil {
 			return nil, err
 		}
 		for _, f := range report.Findings {
-			if f.Outcome != inventory.OutcomeRepaired {
+			if f.Outcome == "" {
 				kept = append(kept, f.Resource)
 			}
 		}
-		return kept, nil
+		return kept, err
 	}
 }
 

@@ -1,0 +1,98 @@
+package sweeps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
+	"github.com/belay/belay/belaytest/sweep"
+	"github.com/belay/belay/cycle"
+	"github.com/belay/belay/drain"
+)
+
+// fleet is a full group of two, whose first node has a pod.
+type fleet struct {
+	cloud   *belaytest.Cloud
+	cluster *cluster.Cluster
+	old     string
+	node    string
+}
+
+func (f fleet) cycler(p *belaytest.Process) *cycle.Manager {
+	return cycle.New(autoscaling.NewFromConfig(p.Config()), ec2.NewFromConfig(p.Config()), f.cluster.ClientFor(p),
+		func(o *cycle.Options) { o.PollInterval = 15 * time.Second })
+}
+
+func briefly(o *drain.DrainOptions) { o.Timeout = 30 * time.Second }
+
+// onFleet sweeps do, which may replace the first node only once that is empty.
+func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, fleet, *cycle.Manager) error) {
+	run(t, name, func(cloud *belaytest.Cloud) sweep.Operation {
+		cloud.Configure(func(o *belaytest.Options) {
+			o.LaunchTime, o.TerminateTime, o.DetachTime = 5*time.Second, 5*time.Second, 5*time.Second
+		})
+		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2, Tags: prod()})
+		c := cluster.New(cloud, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
+		f := fleet{cloud, c, ids[0], c.NodeName(ids[0])}
+		c.AddWorkload(cluster.Workload{Name: "db", Node: f.node})
+		if blocked {
+			c.AddBudget(cluster.Budget{Workload: "db", MinAvailable: "1"})
+		}
+		var undrained error
+		dying := func() bool { return cloud.Instance(f.old).State != ec2types.InstanceStateNameRunning }
+		check := func() {
+			if dying() && len(c.PodsOn(f.node)) > 0 {
+				undrained = errors.New("the node was terminated with a pod on it")
+			}
+		}
+		cloud.Inject(belaytest.After("autoscaling:Terminate*", check), belaytest.After("ec2:Terminate*", check))
+		time.Sleep(2 * time.Minute)
+
+		return sweep.Operation{
+			Cluster: c, Recover: janitor(c),
+			Run: func(ctx context.Context, p *belaytest.Process) error { return do(ctx, f, f.cycler(p)) },
+			// A node that has been replaced stays so, whatever fails afterwards.
+			Finished: func(r belay.Resource) bool {
+				return !blocked && slices.Contains([]string{f.old, f.node}, r.ID) && dying()
+			},
+			Check: func(error) error {
+				if nodes := len(c.Nodes()); nodes < 2 {
+					return fmt.Errorf("only %d nodes are left", nodes)
+				}
+				return undrained
+			},
+		}
+	})
+}
+
+func TestCycle(t *testing.T) {
+	options := func(detach bool) func(*cycle.CycleOptions) {
+		return func(o *cycle.CycleOptions) {
+			o.Detach, o.RaiseMax, o.Drain = detach, true, briefly
+			o.Timeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
+		}
+	}
+	for name, detach := range map[string]bool{"surge": false, "detach": true} {
+		do := func(ctx context.Context, f fleet, m *cycle.Manager) error {
+			_, err := m.Cycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, options(detach))
+			return err
+		}
+		onFleet(t, name, false, do)
+		onFleet(t, name+" with a blocked drain", true, do)
+	}
+
+	onFleet(t, "remove", false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
+		_, err := m.Remove(ctx, f.node, func(o *cycle.RemoveOptions) { o.Drain, o.Timeout = briefly, 4*time.Minute })
+		return err
+	})
+}

@@ -39,7 +39,7 @@ func (f *flatError) Error() string        { return f.Message }
 func (f *flatError) RetryableError() bool { return f.Retryable }
 
 func (f *flatError) Is(target error) bool {
-	return slices.ContainsFunc(classes(), func(c class) bool { return c.err == target && slices.Contains(f.Classes, c.code) }) //nolint:errorlint // Is compares shallowly.
+	return slices.ContainsFunc(classes(), func(c class) bool { return c.err == target && slices.Contains(f.Classes, c.code) })
 }
 
 type errorJSON struct {

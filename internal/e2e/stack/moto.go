@@ -43,6 +43,7 @@ func Moto(tb testing.TB) *AWS {
 }
 
 func awsAt(tb testing.TB, url string) *AWS {
+	tb.Helper()
 	env := append(bareEnv(tb), "AWS_EC2_METADATA_DISABLED=true", "AWS_REGION="+region,
 		"AWS_ACCESS_KEY_ID="+dummyKey, "AWS_SECRET_ACCESS_KEY="+dummyKey,
 		"AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull, "AWS_ENDPOINT_URL="+url)

@@ -40,7 +40,12 @@ func (j *job) settle(ctx context.Context) {
 			m.Sent = ""
 		}
 	}
-	for _, m := range b.Old {
+	j.noticeOthers(ctx)
+}
+
+// noticeOthers records what somebody else has done to the old instances.
+func (j *job) noticeOthers(ctx context.Context) {
+	for _, m := range j.Batch.Old {
 		switch {
 		case !m.alive() || m.Sent != "":
 		case m.Out && j.inGroup(m) && !recent(m.At): // somebody has attached it

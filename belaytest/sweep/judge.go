@@ -3,6 +3,7 @@ package sweep
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/belay/belay"
 )
@@ -71,6 +72,11 @@ func (r *run) leftovers() (named []belay.Resource) {
 	}
 	for _, left := range belay.Leftovers(r.err) {
 		named = append(named, left.Resource)
+		if left.Resource.Kind == belay.KindProtection { // one leftover for a group, with the ids in its remedy
+			for _, id := range strings.Fields(left.Remedy) {
+				named = append(named, belay.Resource{Kind: belay.KindInstance, ID: id})
+			}
+		}
 	}
 	return named
 }

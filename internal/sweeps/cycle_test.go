@@ -75,16 +75,17 @@ func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, f
 	})
 }
 
-func TestCycle(t *testing.T) {
-	options := func(detach bool) func(*cycle.CycleOptions) {
-		return func(o *cycle.CycleOptions) {
-			o.Detach, o.RaiseMax, o.Drain = detach, true, briefly
-			o.Timeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
-		}
+func cycleOptions(detach bool) func(*cycle.CycleOptions) {
+	return func(o *cycle.CycleOptions) {
+		o.Detach, o.RaiseMax, o.Drain = detach, true, briefly
+		o.Timeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
 	}
+}
+
+func TestCycle(t *testing.T) {
 	for name, detach := range map[string]bool{"surge": false, "detach": true} {
 		do := func(ctx context.Context, f fleet, m *cycle.Manager) error {
-			_, err := m.Cycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, options(detach))
+			_, err := m.Cycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, cycleOptions(detach))
 			return err
 		}
 		onFleet(t, name, false, do)
@@ -94,5 +95,36 @@ func TestCycle(t *testing.T) {
 	onFleet(t, "remove", false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
 		_, err := m.Remove(ctx, f.node, func(o *cycle.RemoveOptions) { o.Drain, o.Timeout = briefly, 4*time.Minute })
 		return err
+	})
+}
+
+func TestCycleInSteps(t *testing.T) {
+	onFleet(t, "surge", false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
+		keyed := func(o *cycle.CycleOptions) { cycleOptions(false)(o); o.Key = "rollout" }
+		started := false
+		err := reconcile(ctx, func(ctx context.Context) (belay.Progress, error) {
+			if started {
+				report, err := m.CheckCycle(ctx, "web", keyed)
+				return report.Progress, err
+			}
+			report, err := m.StartCycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, keyed)
+			started = err == nil
+			return report.Progress, err
+		})
+		if err == nil {
+			return nil
+		}
+		err = reconcile(context.WithoutCancel(ctx), func(ctx context.Context) (belay.Progress, error) {
+			report, err := m.AbortCycle(ctx, "web", keyed)
+			return report.Progress, err
+		})
+		if err != nil && len(belay.Leftovers(err)) == 0 {
+			// The abort never reached the Lease, so the host knows that the whole batch is still there.
+			for _, i := range f.cloud.Instances() {
+				err = having(belay.Resource{Kind: belay.KindInstance, ID: i.ID}, err)
+			}
+			err = having(webCapacity, err)
+		}
+		return errors.Join(errors.New("aborted"), err)
 	})
 }

@@ -111,6 +111,12 @@ func TestDeleteNodegroup(t *testing.T) {
 	onNodegroups(t, "plain", gpuWith("", nil), func(ctx context.Context, m *nodegroup.Manager) error {
 		return m.DeleteNodegroup(ctx, in, quickly)
 	})
+	onNodegroups(t, "steps", gpuWith("", nil), func(ctx context.Context, m *nodegroup.Manager) error {
+		if _, err := m.StartDelete(ctx, in); err != nil {
+			return err
+		}
+		return having(gpu, reconcile(ctx, func(ctx context.Context) (belay.Progress, error) { return m.CheckDelete(ctx, "prod", "gpu") }))
+	})
 	abandoned := map[string]string{"belay:create": "v1:op=create:attempt=dead:until=19990101T000000Z"}
 	onNodegroups(t, "recover", gpuWith(types.NodegroupStatusCreateFailed, abandoned), func(ctx context.Context, m *nodegroup.Manager) error {
 		return m.Recover(ctx, "prod", "gpu", quickly)

@@ -2,13 +2,13 @@ package inventory
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/cycle"
+	"github.com/belay/belay/internal/poll"
 )
 
 // readCycles asks how the cycle of each marked group stands by its Lease. That lapses
@@ -18,11 +18,14 @@ func (s *survey) readCycles(ctx context.Context) error {
 		if s.options.Kubernetes == nil || !timed(cycle.ReadGroupMark(g).Mark) {
 			continue
 		}
-		report, err := s.cycles.Recover(ctx, g.Name, func(o *cycle.CycleOptions) { o.DryRun, o.OnEvent = true, s.op.Forward })
-		if err != nil && !errors.Is(err, belay.ErrConflict) && !errors.Is(err, belay.ErrNotFound) {
+		err := poll.Retry(ctx, s.op, func(ctx context.Context) error {
+			report, err := s.cycles.Inspect(ctx, g.Name)
+			s.leases[g.Name] = report.Mark
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		s.leases[g.Name] = report.Mark
 	}
 	return nil
 }

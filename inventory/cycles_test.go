@@ -103,6 +103,21 @@ func TestCycleWhoseLeaseIsLiveIsNotAbandonedWhateverItsMarksSay(t *testing.T) {
 	})
 }
 
+func TestCycleWithAnUnreadableRecordIsADoubt(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		ids := w.workers(3)
+		w.failCycle("workers", ids[0], belaytest.CrashAfter(detach))
+		leases := w.kube.Admin().CoordinationV1().Leases(metav1.NamespaceSystem)
+		all, err := leases.List(t.Context(), metav1.ListOptions{})
+		require.NoError(t, err)
+		all.Items[0].Annotations["belay/note"] = "rubbish"
+		_, err = leases.Update(t.Context(), &all.Items[0], metav1.UpdateOptions{})
+		require.NoError(t, err)
+		time.Sleep(10 * time.Minute)
+		w.requireLeftAlone("doubt workers", "doubt "+ids[0], "doubt "+w.kube.NodeName(ids[0]))
+	})
+}
+
 func TestDeadCycleIsPutBackFromItsMarksAlone(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		ids := w.workers(3)

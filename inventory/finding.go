@@ -58,7 +58,7 @@ type Outcome string
 // The outcomes. A finding that was not chosen for repair has none.
 const (
 	OutcomePlanned  Outcome = "planned"  // a dry run would repair it, if it saw it again
-	OutcomeRepaired Outcome = "repaired" // an instance is then terminating, and may not be gone yet
+	OutcomeRepaired Outcome = "repaired" // an instance or a Node is then going, and may not be gone yet
 	OutcomeCleared  Outcome = "cleared"  // a later look no longer found it, so it was left alone
 	OutcomeDeferred Outcome = "deferred" // the pass reached its cap, or ended, before it
 	OutcomeFailed   Outcome = "failed"   // the call's error says what, if anything, had changed

@@ -38,6 +38,7 @@ type node struct {
 	// unidentified is true if it names no instance and yet may run on one.
 	unidentified bool
 	ready        bool
+	deleting     bool // and held by a finalizer
 	// created is when it registered, and changed when it last became or ceased to be Ready.
 	created, changed time.Time
 	// cordon is what its cordon or mark amounts to, if anything.
@@ -76,6 +77,7 @@ func (s *survey) readNodes(ctx context.Context) error {
 func (s *survey) newNode(in *corev1.Node) node {
 	n := node{name: in.Name, version: in.ResourceVersion, uid: in.UID, created: in.CreationTimestamp.Time, changed: in.CreationTimestamp.Time}
 	n.instance, _ = asg.ParseProviderID(in.Spec.ProviderID)
+	n.deleting = in.DeletionTimestamp != nil
 	n.unidentified = n.instance == "" && !notEC2(in.Spec.ProviderID)
 	for _, c := range in.Status.Conditions {
 		if c.Type == corev1.NodeReady {
@@ -184,6 +186,8 @@ func (s *survey) judgeGone(n node) {
 		f = f.doubted("it is Ready, so a kubelet may be running it from another instance, account or region", describeNodeCommand(n.name))
 	case !listed && !s.past(n.changed, s.options.Grace):
 		f = f.doubted("it was Ready until lately, so it may be in another account or region", describeNodeCommand(n.name))
+	case n.deleting:
+		f.Evidence, f.Remedy, f.Repairable = f.Evidence+", and a finalizer holds up its deletion", describeNodeCommand(n.name), false
 	}
 	s.add(f)
 }

@@ -106,6 +106,15 @@ func TestNodeThatTurnsReadyAsItIsDeletedSurvives(t *testing.T) {
 	})
 }
 
+func TestNodeThatAFinalizerHoldsIsDeletedOnce(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.staleNode("stale", w.workers(2)[0])
+		w.kube.EditNode("stale", func(n *corev1.Node) { n.Finalizers = []string{"example.com/hold"} })
+		w.repair()
+		require.Contains(t, w.requireLeftAlone("node-without-instance stale").Findings[0].Evidence, "finalizer")
+	})
+}
+
 func TestPassStopsAtItsCap(t *testing.T) {
 	for name, c := range map[string]struct {
 		fleet, most int

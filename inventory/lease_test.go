@@ -32,6 +32,9 @@ func TestTwoJanitorsRepairNothingTwice(t *testing.T) {
 
 			require.Equal(t, []string{"kube:patch nodes", terminate, "kube:delete nodes"}, w.writes(began))
 			require.Equal(t, 3, outcomes(reports[0])[inventory.OutcomeRepaired]+outcomes(reports[1])[inventory.OutcomeRepaired])
+			if apart > 0 {
+				require.NoError(t, errs[0], "the holder is not interrupted")
+			}
 			for _, err := range errs {
 				if err != nil {
 					require.ErrorIs(t, err, belay.ErrConflict)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
@@ -108,6 +109,31 @@ func (s *survey) report() *Report {
 		r.Instances += len(g.Instances)
 	}
 	return r
+}
+
+// identity tells the object of a finding from others that have had its name. It is
+// empty where the id alone does that.
+func (s *survey) identity(f Finding) string {
+	switch f.Resource.Kind {
+	case belay.KindNode, belay.KindCordon:
+		return string(s.node(f.Resource.ID).uid)
+	case belay.KindNodegroup:
+		for _, n := range s.managed {
+			if aws.ToString(n.NodegroupName) == f.Resource.ID {
+				return aws.ToString(n.NodegroupArn)
+			}
+		}
+	default:
+	}
+	return ""
+}
+
+// node returns the Node with this name, or zero.
+func (s *survey) node(name string) node {
+	if i := slices.IndexFunc(s.nodes, func(n node) bool { return n.name == name }); i >= 0 {
+		return s.nodes[i]
+	}
+	return node{}
 }
 
 // markFinding returns what a mark amounts to, with the given kind if it is

@@ -1,0 +1,120 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/internal/poll"
+)
+
+// changeTimeout keeps one change that is always throttled from using up the pass.
+const changeTimeout = 5 * time.Minute
+
+func (p *pass) terminate(ctx context.Context, f Finding) (bool, error) {
+	group, id := f.Resource.Scope, f.Resource.ID
+	if err := p.awaitPods(ctx, f); err != nil {
+		return false, fmt.Errorf("waiting for the pods of %s: %w", f.Resource, err)
+	}
+	return p.destroy(ctx, f, destruction{
+		look: describeInstanceCommand(id),
+		send: func(ctx context.Context) (sent, error) {
+			t, err := p.scaler.StartTerminate(ctx, group, []string{id}, func(o *asg.TerminateOptions) { o.IgnoreNotFound, o.OnEvent = true, p.op.Forward })
+			if changed := (*belay.Error)(nil); errors.As(err, &changed) {
+				return perhaps, changed.Cause
+			}
+			if err == nil && t.Results[0].Outcome == asg.OutcomeTerminating {
+				return applied, nil
+			}
+			return unsent, err
+		},
+		seen: func(s *survey) bool {
+			member, listed := s.members.Instance(id)
+			return !listed || member.Leaving() || s.instances[id].dying()
+		},
+	})
+}
+
+func (p *pass) deleteNode(ctx context.Context, f Finding) (bool, error) {
+	name := f.Resource.ID
+	return p.destroy(ctx, f, destruction{
+		look: describeNodeCommand(name),
+		send: func(ctx context.Context) (sent, error) {
+			n := p.latest.node(name)
+			unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &n.uid, ResourceVersion: &n.version}}
+			switch err := kubeerr.Wrap("delete nodes", p.options.Kubernetes.CoreV1().Nodes().Delete(ctx, name, unchanged)); {
+			case err == nil:
+				return applied, nil
+			case errors.Is(err, belay.ErrNotFound):
+				return unsent, nil
+			case kubeerr.Rejected(err):
+				return unsent, err
+			default:
+				return perhaps, err
+			}
+		},
+		seen: func(s *survey) bool { return s.identity(f) != p.first.identity(f) },
+	})
+}
+
+// sent is what became of a request.
+type sent int
+
+const (
+	unsent sent = iota // or refused, or not needed
+	perhaps
+	applied
+)
+
+// destruction is a repair that can't be undone, and that does no harm if repeated.
+type destruction struct {
+	send func(context.Context) (sent, error)
+	// seen reports whether a scan shows its effect.
+	seen func(*survey) bool
+	// look is a command that shows the same.
+	look string
+}
+
+// destroy scans before every try, so that no retry acts on an old judgement.
+func (p *pass) destroy(ctx context.Context, f Finding, d destruction) (bool, error) {
+	ctx, cancel := poll.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	state := unsent
+	err := poll.Retry(ctx, p.op, func(ctx context.Context) error {
+		if err := p.look(ctx); err != nil {
+			return err
+		}
+		p.fresh = false
+		if p.confirmed(f) {
+			now, err := d.send(ctx)
+			if state = max(state, now); err != nil || state != perhaps {
+				return err
+			}
+		} else if state == perhaps && !d.seen(p.latest) {
+			return errors.New("the finding has cleared, and the earlier request may still be applied")
+		}
+		if state == perhaps {
+			state = applied
+		}
+		return nil
+	})
+	left := belay.Leftover{Resource: f.Resource, Remedy: d.look}
+	switch {
+	case err == nil && state == applied:
+		left.State, left.Reason = belay.LeftGoing, errors.New("its repair can't be undone")
+		p.left = append(p.left, left)
+		return true, nil
+	case err == nil:
+		return false, nil
+	case state == unsent:
+		return false, fmt.Errorf("%s: %w", f.Resource, err)
+	}
+	left.State, left.Reason = belay.LeftUnknown, errors.New("it may have been removed")
+	return false, &belay.Error{Op: "remove " + f.Resource.String(), Cause: err, Left: []belay.Leftover{left}}
+}

@@ -193,7 +193,9 @@ func TestForgedCycleMarkChangesNothingOutsideTheScope(t *testing.T) {
 		w.requireLeftAlone("doubt " + id)
 
 		markGroup(w, "workers", forgedCycle)
-		w.repair()
+		_, err := w.manager().Repair(t.Context(), everything)
+		require.Len(t, belay.Leftovers(err), 1)
+		require.Equal(t, id, belay.Leftovers(err)[0].Resource.ID, "recovery names the instance that it won't attach")
 		require.True(t, w.running(id))
 		require.Empty(t, w.Instance(id).Group)
 		require.Equal(t, forgedCycle, w.Instance(id).Tags["belay:cycle"])

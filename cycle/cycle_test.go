@@ -191,6 +191,20 @@ func TestOldNodeLostToSpotLeavesNoSurplus(t *testing.T) {
 	})
 }
 
+func TestOldNodeLostJustBeforeItsTerminationIsSkipped(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		report, err := w.Cycle(t.Context(), group, all, brief, func(o *cycle.CycleOptions) {
+			o.BeforeTerminate = func(context.Context, cycle.Node) (bool, error) {
+				w.outside(func() { w.Kill(w.old[0]) })
+				return true, nil
+			}
+		})
+		require.NoError(t, err)
+		require.Equal(t, w.old, idsOf(report.Skipped))
+		w.requireTidy()
+	})
+}
+
 func TestNodeDoomedByATerminationHandlerIsStillReplaced(t *testing.T) {
 	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
 		_, err := w.Cycle(t.Context(), group, all, once(drain.StepEvict, func() {

@@ -50,7 +50,8 @@ func (j *job) noticeOthers(ctx context.Context) {
 		case !m.alive() || m.Sent != "":
 		case m.Out && j.inGroup(m) && !recent(m.At): // somebody has attached it
 			m.Out = false
-		case m.Out && j.dying(m), !m.Out && !j.inGroup(m) && !recent(m.At):
+		case !m.Out && m.Tagged && recent(m.At): // the read may be older than our attach
+		case m.Out && j.dying(m), !m.Out && !j.inGroup(m):
 			m.Fate = fateLost
 			j.skip(ctx, m.Node, "it left the group by other means")
 		}

@@ -3,7 +3,9 @@ package belaytest
 import (
 	"fmt"
 	"math/rand/v2"
-	"sync"
+	"time"
+
+	"github.com/belay/belay/belaytest/internal/agenda"
 )
 
 const (
@@ -16,11 +18,10 @@ const (
 type Cloud struct {
 	gate gate // has a lock of its own
 
-	mu       sync.Mutex // taken through lock and unlock
-	options  Options
-	random   *rand.Rand
-	schedule schedule
-	serial   int
+	agenda  agenda.Agenda // guards the rest
+	options Options
+	random  *rand.Rand
+	serial  int
 
 	nodegroups nodegroups
 	groups     map[string]*group
@@ -55,3 +56,8 @@ func (c *Cloud) next() int {
 func (c *Cloud) newUUID() string {
 	return fmt.Sprintf("00000000-0000-4000-8000-%012x", c.next())
 }
+
+func (c *Cloud) lock()   { c.agenda.Lock() }
+func (c *Cloud) unlock() { c.agenda.Unlock() }
+
+func (c *Cloud) after(d time.Duration, do func()) { c.agenda.After(d, do) }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/internal/agenda"
 )
 
 // Options sets how the cluster behaves. The zero value is a quick but plausible one.
@@ -36,9 +36,8 @@ type Cluster struct {
 	options Options
 
 	// The cloud calls in with its own lock held, so nothing calls the cloud under mu.
-	mu sync.Mutex // taken through lock and unlock
+	agenda agenda.Agenda // guards the rest
 	store
-	agenda    agenda
 	scheduler scheduler
 	machines  map[string]*machine // by instance id
 	dead      map[string]bool     // the nodes whose kubelet has stopped
@@ -58,6 +57,7 @@ func New(cloud *belaytest.Cloud, opts ...func(*Options)) *Cluster {
 		workloads: map[types.UID]*workload{},
 		guards:    newGuards(),
 	}
+	c.agenda.Settle = c.settle
 	o := &c.options
 	for _, apply := range opts {
 		apply(o)
@@ -118,3 +118,8 @@ func (c *Cluster) react(ch change) {
 		c.namespaceChanged(versions[*corev1.Namespace](ch))
 	}
 }
+
+func (c *Cluster) lock()   { c.agenda.Lock() }
+func (c *Cluster) unlock() { c.agenda.Unlock() }
+
+func (c *Cluster) after(d time.Duration, do func()) { c.agenda.After(d, do) }

@@ -10,7 +10,9 @@
 //     reason and a command that deals with it. The first cause is never masked.
 //  2. Only our own. Undo touches only what the operation provably made.
 //  3. A crash hides nothing. Intent is written on the resource before the
-//     change, so another process can find it. There is no database.
+//     change, so another process can find it. There is no database. A change that
+//     is whole in one call, such as a resize or an update, needs no mark, and a
+//     role that may not tag gets none.
 //  4. Unknown is not gone. A failed, partial or stale read never condemns
 //     anything, except a create that was seen accepted and then failed.
 //  5. Accepted is not done. A call that waits succeeds only on seeing the end
@@ -23,7 +25,7 @@
 //
 // # Two forms
 //
-// Every long operation comes as a call that blocks until it is done or undone,
+// Most long operations come as a call that blocks until it is done or undone,
 // and as steps for reconcilers and deferred tasks. A step never waits, can be
 // repeated from any process, answers with a [Progress], and never undoes
 // anything because its own context ended.

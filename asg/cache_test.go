@@ -167,6 +167,9 @@ func TestStaleListingDoesNotMakeANewInstanceDepart(t *testing.T) {
 		cloud.Inject(belaytest.Stale(listGroups, time.Minute))
 		require.NoError(t, cache.Refresh(t.Context()))
 		requirePresence(t, cache, young, asg.Present)
+		cloud.Inject(belaytest.Stale(listMembers, time.Minute))
+		require.NoError(t, cache.Refresh(t.Context()))
+		requirePresence(t, cache, young, asg.Unknown)
 	})
 }
 

@@ -52,6 +52,9 @@ func (c *Cache) confirm(ctx context.Context, op *observe.Op, ids []string) error
 				n.joined[id] = newNote(members[id])
 			case isLeaving:
 				n.leaving[id] = newNote(members[id])
+			case isBack:
+				delete(n.leaving, id)
+				n.joined[id] = newNote(members[id])
 			case hasDeparted:
 				departed = append(departed, id)
 			case noNews:
@@ -69,6 +72,7 @@ const (
 	noNews news = iota
 	hasJoined
 	isLeaving
+	isBack // from detaching
 	hasDeparted
 )
 
@@ -82,6 +86,8 @@ func (s *Snapshot) news(id string, now Instance) news {
 		return hasJoined
 	case known && watched && now.Leaving() && !was.Leaving():
 		return isLeaving
+	case known && watched && !now.Leaving() && was.Leaving() && !was.terminating():
+		return isBack
 	case known && !watched && !was.pending(): // a read may simply be behind a launch
 		return hasDeparted
 	default:

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -90,4 +92,27 @@ func TestOneCallerGivingUpDoesNotFailTheOthers(t *testing.T) {
 		requireConfirmed(t, cache, ids[1], asg.Leaving)
 		require.ErrorIs(t, <-first, context.Canceled)
 	})
+}
+
+func TestInstanceThatIsAttachedAgainCountsAgain(t *testing.T) {
+	for _, refresh := range []bool{false, true} {
+		watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
+			client, web := autoscaling.NewFromConfig(cloud.Config()), aws.String("web")
+			_, err := client.DetachInstances(t.Context(), &autoscaling.DetachInstancesInput{
+				AutoScalingGroupName: web, InstanceIds: ids[:1], ShouldDecrementDesiredCapacity: aws.Bool(true),
+			})
+			require.NoError(t, err)
+			requireConfirmed(t, cache, ids[0], asg.Leaving)
+			time.Sleep(time.Minute)
+			_, err = client.AttachInstances(t.Context(), &autoscaling.AttachInstancesInput{AutoScalingGroupName: web, InstanceIds: ids[:1]})
+			require.NoError(t, err)
+
+			if refresh {
+				require.NoError(t, cache.Refresh(t.Context()))
+				requirePresence(t, cache, ids[0], asg.Present)
+			}
+			requireConfirmed(t, cache, ids[0], asg.Present)
+			require.Len(t, cache.Snapshot().Groups()[0].Instances, 3)
+		})
+	}
 }

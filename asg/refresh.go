@@ -64,11 +64,12 @@ func (c *Cache) load(ctx context.Context, op *observe.Op) error {
 	}
 	var departed []string
 	for id, was := range vanished {
-		now, member := members[id]
-		g, watched := findGroup(groups, was.Group)
-		switch {
-		case member && now.Group == was.Group && watched:
+		now := members[id]
+		_, watched := findGroup(groups, was.Group)
+		switch g, held := findGroup(groups, now.Group); {
+		case held:
 			groups[g].Instances = append(groups[g].Instances, now)
+		case was.pending(): // reads may simply be behind its launch
 		case now.Group != was.Group && (watched || err == nil):
 			departed = append(departed, id)
 		}

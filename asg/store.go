@@ -69,6 +69,9 @@ func (s *store) replace(taken time.Time, groups []Group, departed []string) {
 			if n, ok := s.notes.protected[i.ID]; ok && n.value.Protected == i.Protected {
 				delete(s.notes.protected, i.ID)
 			}
+			if n, ok := s.notes.leaving[i.ID]; ok && !n.value.terminating() && !i.Leaving() {
+				delete(s.notes.leaving, i.ID) // a detach can be undone, and in doubt the instance counts
+			}
 			if i.terminating() {
 				s.notes.leaving[i.ID] = newNote(i) // no stale listing may revive it
 			}
@@ -143,7 +146,7 @@ func (n notes) over(listed []Group) []Group {
 	}
 	for _, id := range slices.Sorted(maps.Keys(n.joined)) {
 		g := edit(n.joined[id].value.Group)
-		g.Instances = append(g.Instances, n.joined[id].value)
+		g.Instances = append(slices.DeleteFunc(g.Instances, func(i Instance) bool { return i.ID == id }), n.joined[id].value)
 	}
 	for _, leaving := range n.leaving {
 		edit(leaving.value.Group)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/belay/belay"
@@ -28,6 +29,10 @@ type Handle struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	stopped chan struct{}
+	// expiry is the cause of ctx at the global timeout, and failure the cause if the
+	// beats gave up. They tell this action's end from that of a hold around it.
+	expiry  error
+	failure atomic.Pointer[error]
 }
 
 // Start beats once, and then goes on beating in the background until the handle
@@ -53,8 +58,9 @@ func (k *Keeper) start(ctx context.Context, op *observe.Op, a Action, o HoldOpti
 		return nil, err
 	}
 	h := &Handle{keeper: k, op: op, action: a, options: o, pace: p, stopped: make(chan struct{})}
+	h.expiry = errclass.New(fmt.Sprintf("%v: AWS holds it for at most %s", ErrExpired, p.global), false, ErrExpired, ErrLost, belay.ErrTimeout)
 	if p.global > 0 && time.Since(a.Started) >= p.global {
-		return nil, h.expired()
+		return nil, h.expiry
 	}
 	first, err := h.firstBeat(ctx)
 	if err != nil {
@@ -63,13 +69,16 @@ func (k *Keeper) start(ctx context.Context, op *observe.Op, a Action, o HoldOpti
 
 	release := context.CancelFunc(func() {})
 	if p.global > 0 {
-		ctx, release = context.WithDeadlineCause(ctx, a.Started.Add(p.global), h.expired())
+		ctx, release = context.WithDeadlineCause(ctx, a.Started.Add(p.global), h.expiry)
 	}
 	h.ctx, h.cancel = context.WithCancelCause(ctx)
 	go func() {
 		defer close(h.stopped)
 		defer release()
-		h.cancel(h.keepAlive(first))
+		if err := h.keepAlive(first); h.ctx.Err() == nil {
+			h.failure.Store(&err)
+			h.cancel(err)
+		}
 	}()
 	return h, nil
 }
@@ -100,7 +109,7 @@ func (h *Handle) Complete(ctx context.Context, result Result) (err error) {
 
 func (h *Handle) finish(ctx context.Context, result Result) error {
 	defer h.Stop()
-	if over := context.Cause(h.ctx); isLost(over) {
+	if over := h.over(); isLost(over) {
 		return over
 	}
 	ctx, cancel := poll.WithTimeout(ctx, h.options.CompleteTimeout)
@@ -116,7 +125,11 @@ func (h *Handle) completion(result Result) func(context.Context) error {
 		defer cancel()
 		err := h.keeper.complete(ctx, h.op, h.action, result)
 		if isLost(err) && perhapsSent {
-			return nil // ended by the attempt whose reply we missed
+			// The attempt whose reply we missed has ended it, unless its time ran out first.
+			if over := h.over(); isLost(over) && !notActive(over) {
+				return over
+			}
+			return nil
 		}
 		perhapsSent = perhapsSent || !awserr.Rejected(err)
 		return err
@@ -189,9 +202,15 @@ func (h *Handle) beatUntil(ctx context.Context, final func(error) bool) (sent ti
 	return sent, err
 }
 
-func (h *Handle) expired() error {
-	text := fmt.Sprintf("%v: AWS holds it for at most %s", ErrExpired, h.pace.global)
-	return errclass.New(text, false, ErrExpired, ErrLost, belay.ErrTimeout)
+// over returns why this hold has ended by itself, or nil if it has not.
+func (h *Handle) over() error {
+	if err := h.failure.Load(); err != nil {
+		return *err
+	}
+	if errors.Is(context.Cause(h.ctx), h.expiry) {
+		return h.expiry
+	}
+	return nil
 }
 
 func isLost(err error) bool { return errors.Is(err, ErrLost) }

@@ -51,7 +51,7 @@ func (k *Keeper) Hold(ctx context.Context, action Action, work func(context.Cont
 
 // failed ends a hold whose work returned an error.
 func (h *Handle) failed(ctx context.Context, cause error) error {
-	if over := context.Cause(h.ctx); over != nil {
+	if over := h.over(); h.ctx.Err() != nil {
 		cause = interrupted(h.ctx, over, cause)
 		if isLost(over) {
 			return cause
@@ -79,10 +79,7 @@ func (h *Handle) failed(ctx context.Context, cause error) error {
 // interrupted puts why the hold ended ahead of the work's error, which is often
 // just "context canceled".
 func interrupted(ctx context.Context, over, work error) error {
-	err := errclass.Stopped(ctx, nil)
-	if isLost(over) || errors.Is(over, belay.ErrDenied) {
-		err = over
-	}
+	err := cmp.Or(over, errclass.Stopped(ctx, nil))
 	if errors.Is(work, ctx.Err()) && errors.Unwrap(work) == nil {
 		return errclass.New(err.Error(), belay.Retryable(err), err, work)
 	}

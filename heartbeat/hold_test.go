@@ -202,3 +202,31 @@ func TestWorkDoneAsTheContextEndsIsStillCompleted(t *testing.T) {
 		w.requireEnded(belaytest.ActionCompleted, belaytest.Continue)
 	})
 }
+
+func TestHookThatLapsesDuringAnUnansweredCompletionIsNotASuccess(t *testing.T) {
+	terminating(t, 30*time.Second, func(t *testing.T, w world) {
+		err := w.hold(func(context.Context) error {
+			time.AfterFunc(time.Minute, w.Inject(belaytest.Fail("*")))
+			return nil
+		})
+		w.requireEnded(belaytest.ActionTimedOut, belaytest.Abandon)
+		require.ErrorIs(t, err, heartbeat.ErrNotCompleted)
+		require.ErrorIs(t, err, heartbeat.ErrLost)
+	})
+}
+
+func TestInnerHoldDoesNotTakeTheOutersLossForItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud := belaytest.New()
+		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Hooks: []belaytest.Hook{{Name: "drain", Timeout: time.Minute}}})
+		w, inner := newWorld(t, cloud, cloud.ScaleIn(ids[0])[0]), actionOf(cloud.ScaleIn(ids[1])[0])
+		time.AfterFunc(time.Minute, func() { cloud.Kill(ids[0]) })
+
+		err := w.hold(func(ctx context.Context) error {
+			return w.Hold(ctx, inner, workFor(time.Hour), onFailure(heartbeat.Abandon))
+		})
+
+		require.ErrorIs(t, err, heartbeat.ErrLost)
+		require.Equal(t, belaytest.ActionCompleted, cloud.LifecycleActions()[1].State)
+	})
+}

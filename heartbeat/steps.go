@@ -77,10 +77,15 @@ func sendOnce(o *autoscaling.Options) { o.RetryMaxAttempts = 1 }
 
 func classify(action awserr.Action, err error) error {
 	err = awserr.Wrap(action, err)
-	if awserr.Says(err, "No active Lifecycle Action") || awserr.Says(err, "AutoScalingGroup name not found") {
+	if notActive(err) {
 		return lost(err)
 	}
 	return err
+}
+
+// notActive reports whether AWS itself has said that the action is over.
+func notActive(err error) bool {
+	return awserr.Says(err, "No active Lifecycle Action") || awserr.Says(err, "AutoScalingGroup name not found")
 }
 
 func lost(why error) error {

@@ -35,7 +35,8 @@ func (p *pass) repair(ctx context.Context, f Finding) (bool, error) {
 		}
 		undone = append(undone, f.Resource)
 	case AbandonedNodegroup:
-		if err := p.nodegroups.Recover(ctx, f.Resource.Scope, f.Resource.ID, func(o *nodegroup.DeleteOptions) { o.OnEvent = p.op.Forward }); err != nil {
+		recovery, err := p.nodegroups.Recover(ctx, f.Resource.Scope, f.Resource.ID, func(o *nodegroup.DeleteOptions) { o.OnEvent = p.op.Forward })
+		if err != nil || !recovery.Deleted {
 			return false, err
 		}
 		undone = append(undone, f.Resource)

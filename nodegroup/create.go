@@ -20,7 +20,8 @@ import (
 // If the wait fails, times out or is cancelled, it deletes the group and waits
 // until that is confirmed, so it can return up to UndoTimeout after ctx ends. The
 // error is then a [*belay.Error] that wraps the first cause, and lists the group
-// as undone or left. A group that turns out ACTIVE at that last look is a success.
+// as undone or left. KeepOnFailure keeps the group instead, as does a Key when ctx
+// ends. A group that turns out ACTIVE at that last look is a success.
 // A name that is taken fails with [belay.ErrExists], and nothing is deleted.
 //
 // The input is not changed. It must have no ClientRequestToken: use

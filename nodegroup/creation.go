@@ -34,6 +34,7 @@ type creation struct {
 	inDoubt  bool // a create went out, and may have been applied
 	owned    bool // the group is provably this call's, or its key's
 	served   bool // it is known to have been ACTIVE
+	doomed   bool // a delete went out, and may have been applied
 	group    *types.Nodegroup
 	absence  absence
 }
@@ -66,7 +67,7 @@ func (m *Manager) newCreation(in *eks.CreateNodegroupInput, o CreateOptions) (*c
 func (c *creation) keyed() bool { return c.options.Key != "" }
 
 func (c *creation) active() bool {
-	return c.owned && c.group != nil && c.group.Status == types.NodegroupStatusActive
+	return c.owned && !c.doomed && c.group != nil && c.group.Status == types.NodegroupStatusActive
 }
 
 // own records that n is ours.
@@ -100,6 +101,7 @@ func (c *creation) check(ctx context.Context) (belay.Progress, error) {
 	case n != nil && c.predates(n):
 		n = nil
 	case n != nil && c.replacedBy(n):
+		c.owned = false // ours is gone, and the name now leads to a stranger
 		return belay.Progress{}, errclass.Final(errors.New("another node group has replaced it"), belay.ErrConflict)
 	}
 	if c.absence.note(n) {

@@ -33,6 +33,12 @@ func (m *Manager) DeleteNodegroup(ctx context.Context, in *eks.DeleteNodegroupIn
 
 	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
 	defer cancel()
+	if d.key == "" {
+		// A group that reads have shown is quickly seen to go. The delete needs no look, though.
+		if n, _ := m.describe(ctx, *d.target); n != nil {
+			d.absence.note(n)
+		}
+	}
 	return d.failed(poll.Until(ctx, d.op, func(ctx context.Context) (belay.Progress, error) {
 		if d.accepted {
 			return d.confirm(ctx)
@@ -49,8 +55,8 @@ func (m *Manager) StartDelete(ctx context.Context, in *eks.DeleteNodegroupInput,
 	d, invalid := m.newDeletion(in, &o)
 	ctx, d.op = m.observer.Begin(ctx, "start deleting node group", d.resource(), o.OnEvent)
 	defer d.op.End(ctx, &err)
-	if invalid != nil {
-		return belay.Progress{}, invalid
+	if err := cmp.Or(invalid, needStarted(o.Key, o.Started)); err != nil {
+		return belay.Progress{}, err
 	}
 	progress, err := d.start(ctx, o.readsCaughtUp)
 	return progress, d.failed(err)
@@ -63,8 +69,8 @@ func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ..
 	d, invalid := m.deletionOf(cluster, name, &o)
 	ctx, d.op = m.observer.Begin(ctx, "check deletion of node group", d.resource(), o.OnEvent)
 	defer d.op.End(ctx, &err)
-	if invalid != nil {
-		return belay.Progress{}, invalid
+	if err := cmp.Or(invalid, needStarted(o.Key, o.Started)); err != nil {
+		return belay.Progress{}, err
 	}
 
 	switch n, err := m.describe(ctx, *d.target); {

@@ -128,9 +128,9 @@ func TestKeyedRecoveryLeavesAnotherKeysGroup(t *testing.T) {
 		w.failCreate()
 		w.start()
 		time.Sleep(2 * time.Hour)
-		require.NoError(t, w.Recover(t.Context(), "prod", "gpu", func(o *nodegroup.DeleteOptions) { o.Key = "another task" }))
+		require.NoError(t, w.recover(func(o *nodegroup.DeleteOptions) { o.Key = "another task" }))
 		w.only(types.NodegroupStatusCreateFailed)
-		require.NoError(t, w.Recover(t.Context(), "prod", "gpu", ours()))
+		require.NoError(t, w.recover(ours()))
 		require.Empty(t, w.Nodegroups())
 	})
 }

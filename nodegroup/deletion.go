@@ -50,7 +50,7 @@ func (d *deletion) request(ctx context.Context, n *types.Nodegroup) (belay.Progr
 			n = out.Nodegroup
 		}
 	}
-	d.accepted = true
+	d.accepted, d.absence.since = true, time.Time{}
 	if n != nil {
 		d.since = aws.ToTime(n.ModifiedAt)
 		if d.arn == "" {

@@ -118,3 +118,23 @@ func TestKeyedCreateThatMayNotTagFails(t *testing.T) {
 		require.Empty(t, w.Nodegroups())
 	})
 }
+
+func TestLaggingReadDoesNotHideATakeover(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		earlier := make(chan error)
+		go func() {
+			earlier <- w.create(keyed, timeout(time.Minute), func(o *nodegroup.CreateOptions) {
+				o.OnEvent = func(e belay.Event) {
+					if e.Step == belay.StepUndo {
+						w.Inject(belaytest.Stale(describe, time.Hour).Once())
+					}
+				}
+			})
+		}()
+		time.Sleep(30 * time.Second)
+		w.restarted().start()
+
+		requireLeft(t, <-earlier, belay.LeftKept)
+		require.Empty(t, w.Calls(remove))
+	})
+}

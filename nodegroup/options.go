@@ -6,6 +6,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
 )
 
 // CreateOptions configures one create, or its steps.
@@ -24,8 +25,8 @@ type CreateOptions struct {
 	// need a key, and a keyed create needs permission to tag.
 	Key string
 	// Started is, for the steps, when StartCreate was first called. Timeout counts
-	// from it, and for a minute after it AbortCreate doesn't take "not found" for
-	// "gone", since reads can lag. Zero means when EKS created the group.
+	// from it or, if it is zero, from when EKS created the group. AbortCreate needs it:
+	// reads can lag, so for a minute after it "not found" is not taken for "gone".
 	Started time.Time
 	// OnEvent is told of each step and each poll, during the rollback too.
 	OnEvent func(belay.Event)
@@ -46,12 +47,20 @@ type DeleteOptions struct {
 	// whatever its status. Any other group of the name is left alone and counts as
 	// gone, so clean-up can run however the create ended. Empty means any group.
 	Key string
-	// Started is, for steps with a Key, the latest time at which the create may
-	// have been sent. For a minute after it they don't take "not found" for "gone",
-	// since reads can lag. Zero means long ago. A blocking call looks ten times instead.
+	// Started is the latest time at which the create may have been sent. Steps with
+	// a Key need it: reads can lag, so for a minute after it "not found" is not taken
+	// for "gone". A blocking call looks for a minute instead.
 	Started time.Time
 	// OnEvent is told of each step and each poll.
 	OnEvent func(belay.Event)
+}
+
+// needStarted refuses a keyed step that could not tell a missing group from a young one.
+func needStarted(key string, started time.Time) error {
+	if key != "" && started.IsZero() {
+		return errclass.Invalid("Started", "this step needs it, to tell a group that is gone from one that reads don't show yet")
+	}
+	return nil
 }
 
 func (o *DeleteOptions) readsCaughtUp() bool { return time.Since(o.Started) >= readLag }

@@ -14,24 +14,30 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
+// Recovery reports on [Manager.Recover].
+type Recovery struct {
+	// Deleted is false if there was nothing to do.
+	Deleted bool `json:"deleted"`
+}
+
 // Recover finishes the rollback of a create whose process died, and returns once
 // the group is gone. It deletes only a group that is CREATE_FAILED, has an
 // abandoned mark and was not kept on purpose, as read just before the delete.
 //
 // It does nothing for a group that is gone or has no mark. For any other it fails
 // with [belay.ErrConflict] and says why: an ACTIVE group may be in use.
-func (m *Manager) Recover(ctx context.Context, cluster, name string, opts ...func(*DeleteOptions)) (err error) {
+func (m *Manager) Recover(ctx context.Context, cluster, name string, opts ...func(*DeleteOptions)) (_ Recovery, err error) {
 	o := check.Options(opts)
 	d, invalid := m.deletionOf(cluster, name, &o)
 	ctx, d.op = m.observer.Begin(ctx, "recover node group", d.resource(), o.OnEvent)
 	defer d.op.End(ctx, &err)
 	if invalid != nil {
-		return invalid
+		return Recovery{}, invalid
 	}
 
 	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
 	defer cancel()
-	return d.failed(poll.Until(ctx, d.op, func(ctx context.Context) (belay.Progress, error) {
+	err = d.failed(poll.Until(ctx, d.op, func(ctx context.Context) (belay.Progress, error) {
 		if d.accepted {
 			return d.confirm(ctx)
 		}
@@ -46,6 +52,7 @@ func (m *Manager) Recover(ctx context.Context, cluster, name string, opts ...fun
 		d.absence.note(n)
 		return d.request(ctx, n)
 	}))
+	return Recovery{Deleted: err == nil && (d.accepted || d.inDoubt)}, err
 }
 
 func recoverable(n *types.Nodegroup) error {

@@ -20,7 +20,12 @@ func (w world) crash(opts ...func(*nodegroup.CreateOptions)) {
 	require.Error(w.t, w.restarted().create(opts...))
 }
 
-func (w world) recover() error { return w.Recover(w.t.Context(), "prod", "gpu") }
+func (w world) recover(opts ...func(*nodegroup.DeleteOptions)) error {
+	before := len(w.Nodegroups())
+	recovery, err := w.Recover(w.t.Context(), "prod", "gpu", opts...)
+	require.Equal(w.t, len(w.Nodegroups()) < before, recovery.Deleted)
+	return err
+}
 
 func TestRecoverDeletesAFailedGroupOnceItsMarkIsAbandoned(t *testing.T) {
 	simulate(t, func(t *testing.T, w world) {

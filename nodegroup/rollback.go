@@ -56,12 +56,15 @@ func (r *rollback) advance(ctx context.Context) (belay.Progress, error) {
 		return belay.Progress{}, undo.ErrNothing // its cluster is gone
 	case err != nil && !r.mayDeleteBlind(err):
 		return belay.Progress{}, err
-	case err == nil && n == nil && !r.owned:
-		if r.absence.note(nil) {
+	case err == nil && n == nil && (!r.owned || r.keyed()):
+		// It may be there unseen: after a lost reply, or taken over by another call.
+		if !r.absence.note(nil) {
+			r.op.Step(ctx, belay.StepWait, "not found, looking again to be sure")
+			return r.manager.later(), nil
+		}
+		if !r.owned {
 			return belay.Progress{}, undo.Leave(belay.LeftUnknown, errInDoubt)
 		}
-		r.op.Step(ctx, belay.StepWait, "looking for the group of a create whose reply was lost")
-		return r.manager.later(), nil
 	case n != nil:
 		r.absence.note(n)
 		if err := r.recheck(n); err != nil {
@@ -69,12 +72,16 @@ func (r *rollback) advance(ctx context.Context) (belay.Progress, error) {
 		}
 	}
 	switch {
+	case r.served && r.doomed:
+		return belay.Progress{}, undo.Leave(belay.LeftUnknown, errors.New("it turned ACTIVE as a delete went out, whose reply was lost"))
 	case r.served:
 		return belay.Progress{}, undo.Leave(belay.LeftKept, errServed)
 	case r.mark.Expired():
 		return belay.Progress{}, undo.Leave(belay.LeftKept, errExpired)
 	}
-	return r.deletion.request(ctx, n)
+	progress, err := r.deletion.request(ctx, n)
+	r.doomed = r.deletion.accepted || r.deletion.inDoubt
+	return progress, err
 }
 
 // mayDeleteBlind reports whether to go on though the group can't be read. That
@@ -82,7 +89,10 @@ func (r *rollback) advance(ctx context.Context) (belay.Progress, error) {
 // the group over, unless the role can't describe and so could never adopt.
 func (r *rollback) mayDeleteBlind(err error) bool {
 	r.failedLooks++
-	return r.owned && (!belay.Retryable(err) || (!r.keyed() && r.failedLooks >= 3))
+	if r.keyed() {
+		return r.owned && errors.Is(err, belay.ErrDenied)
+	}
+	return r.owned && (!belay.Retryable(err) || r.failedLooks >= 3)
 }
 
 // recheck returns why n, which has the group's name now, is not to be deleted.

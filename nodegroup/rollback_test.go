@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -207,5 +208,39 @@ func TestLostDeleteReplyIsSettledByLooking(t *testing.T) {
 		w.Inject(belaytest.LoseReply(remove))
 		w.requireRolledBack(w.create())
 		require.Len(t, w.Calls(remove), 1)
+	})
+}
+
+func TestGroupSeenToBeAStrangersIsNotDeletedBlind(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		time.AfterFunc(time.Minute, func() {
+			w.Cloud.DeleteNodegroup("prod", "gpu")
+			w.addGPU()
+			w.Inject(belaytest.Deny(describe).Skip(1))
+		})
+		requireNothingChanged(t, w.create(), belay.ErrConflict)
+		require.Empty(t, w.Calls(remove))
+	})
+}
+
+func TestCreateDoesNotSucceedAfterItsOwnDeleteMayHaveLanded(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		w.Inject(belaytest.ApplyLate(remove, time.Minute).Once(),
+			belaytest.Before(remove, func() { w.SetNodegroupStatus("prod", "gpu", types.NodegroupStatusActive) }).Once())
+		requireLeft(t, w.create(timeout(time.Minute)), belay.LeftUnknown)
+	})
+}
+
+func TestQuickPollingDoesNotMistakeLagForDisappearance(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		w.Manager = nodegroup.New(eks.NewFromConfig(w.Config()), func(o *nodegroup.Options) { o.PollInterval = time.Second })
+		require.NoError(t, w.create())
+	}, func(o *belaytest.Options) { o.ReadLag = 30 * time.Second })
+}
+
+func TestEndlessTimeoutStillRollsBack(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		w.failCreate()
+		w.requireRolledBack(w.create(timeout(math.MaxInt64)))
 	})
 }

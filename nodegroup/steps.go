@@ -17,15 +17,12 @@ import (
 	"github.com/belay/belay/internal/observe"
 )
 
-// readLag is how long after a create a read is allowed not to show it.
-const readLag = time.Minute
-
 // CreateProgress is how a create in steps stands. It is done when the group is ACTIVE.
 type CreateProgress struct {
 	belay.Progress
-	// Started is false while no group is seen under the key, as when an earlier
+	// Seen is false while no group is seen under the key, as when an earlier
 	// one is still being deleted. The next step is then StartCreate again.
-	Started bool `json:"started"`
+	Seen bool `json:"seen"`
 	// Nodegroup is the group as EKS last described it, or nil.
 	Nodegroup *types.Nodegroup `json:"-"`
 }
@@ -74,7 +71,7 @@ func (m *Manager) CheckCreate(ctx context.Context, cluster, name string, opts ..
 
 // AbortCreate rolls back the create that has the Key, and is done when no group
 // has that key. Call it until then. It is the user's cancel, and what follows a
-// failed CheckCreate.
+// failed CheckCreate. It needs [CreateOptions.Started].
 //
 // A group that has been ACTIVE is not rolled back, nor one that KeepOnFailure
 // keeps, and the error names it. [Manager.DeleteNodegroup] deletes either.
@@ -82,7 +79,7 @@ func (m *Manager) AbortCreate(ctx context.Context, cluster, name string, opts ..
 	c, invalid := m.creationOf(cluster, name, check.Options(opts))
 	ctx, c.op = m.observer.Begin(observe.Undoing(ctx), "abort creation of node group", c.resource(), c.options.OnEvent)
 	defer c.op.End(ctx, &err)
-	if err := cmp.Or(invalid, c.needKey()); err != nil {
+	if err := cmp.Or(invalid, c.needKey(), needStarted(c.options.Key, c.options.Started)); err != nil {
 		return belay.Progress{}, err
 	}
 
@@ -105,7 +102,7 @@ func (m *Manager) AbortCreate(ctx context.Context, cluster, name string, opts ..
 		return belay.Progress{}, d.failed(statusOf(n))
 	case c.served:
 		return belay.Progress{}, c.leave(errclass.Final(aborted, belay.ErrConflict), errServed)
-	case c.options.KeepOnFailure:
+	case c.options.KeepOnFailure || c.mark.Fields[fieldKeep] != "" || c.mark.Held():
 		c.hold(ctx, once)
 		return belay.Progress{}, c.leave(aborted, errKept)
 	}
@@ -148,7 +145,7 @@ func (c *creation) resume(ctx context.Context) (*types.Nodegroup, error) {
 
 // progress answers a step from the group as last seen.
 func (c *creation) progress(ctx context.Context) (CreateProgress, error) {
-	p := CreateProgress{Progress: c.manager.later(), Started: c.owned, Nodegroup: c.group}
+	p := CreateProgress{Progress: c.manager.later(), Seen: c.owned, Nodegroup: c.group}
 	started := c.options.Started
 	if c.group != nil {
 		var err error
@@ -168,7 +165,7 @@ func (c *creation) progress(ctx context.Context) (CreateProgress, error) {
 		if c.owned {
 			late = c.leave(late, errNotAborted)
 		}
-		return CreateProgress{Started: p.Started, Nodegroup: p.Nodegroup}, late
+		return CreateProgress{Seen: p.Seen, Nodegroup: p.Nodegroup}, late
 	}
 	return p, nil
 }

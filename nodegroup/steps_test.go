@@ -35,7 +35,7 @@ func (w world) drive(step func(world) (belay.Progress, error)) error {
 func (w world) start() {
 	progress, err := w.StartCreate(w.t.Context(), input(), keyed)
 	require.NoError(w.t, err)
-	require.True(w.t, progress.Started)
+	require.True(w.t, progress.Seen)
 }
 
 func checking(opts ...func(*nodegroup.CreateOptions)) func(world) (belay.Progress, error) {
@@ -46,8 +46,9 @@ func checking(opts ...func(*nodegroup.CreateOptions)) func(world) (belay.Progres
 }
 
 func aborting(opts ...func(*nodegroup.CreateOptions)) func(world) (belay.Progress, error) {
+	now := time.Now()
 	return func(w world) (belay.Progress, error) {
-		return w.AbortCreate(w.t.Context(), "prod", "gpu", append(opts, keyed)...)
+		return w.AbortCreate(w.t.Context(), "prod", "gpu", append(opts, keyed, func(o *nodegroup.CreateOptions) { o.Started = now })...)
 	}
 }
 
@@ -125,6 +126,7 @@ func TestAbortTouchesOnlyAnUnfinishedGroupOfItsKey(t *testing.T) {
 		simulate(t, func(t *testing.T, w world) {
 			w.start()
 			requireLeft(t, w.drive(aborting(keep)), belay.LeftKept)
+			requireLeft(t, w.drive(aborting()), belay.LeftKept) // the mark remembers
 			require.Contains(t, w.only(types.NodegroupStatusCreating).Tags["belay:create"], "until=held")
 		})
 	})
@@ -132,9 +134,10 @@ func TestAbortTouchesOnlyAnUnfinishedGroupOfItsKey(t *testing.T) {
 
 func TestAbortDoesNotTakeALaggingReadForGone(t *testing.T) {
 	simulate(t, func(t *testing.T, w world) {
-		started := time.Now()
 		w.start()
-		require.NoError(t, w.drive(aborting(func(o *nodegroup.CreateOptions) { o.Started = started })))
+		_, err := w.AbortCreate(t.Context(), "prod", "gpu", keyed)
+		require.ErrorContains(t, err, "invalid Started")
+		require.NoError(t, w.drive(aborting()))
 		require.Empty(t, w.Nodegroups())
 	}, func(o *belaytest.Options) { o.ReadLag = 20 * time.Second })
 }

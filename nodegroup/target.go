@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
@@ -92,19 +93,26 @@ func noSuchGroup(err error) bool {
 	return errors.Is(err, belay.ErrNotFound) && !awserr.Says(err, "No cluster found")
 }
 
+// readLag is how long after a create a read is allowed not to show it.
+const readLag = time.Minute
+
 // absence decides when "not found" may be believed. A read that lags gives that
 // answer for a young group too.
 type absence struct {
-	seen   bool // reads have caught up with the group
-	misses int
+	seen  bool      // reads have caught up with the group
+	since time.Time // of the first miss in a row, or zero
 }
 
-// note takes in a read, and reports whether the group is gone.
+// note takes in a read, and reports whether the group is gone: after two misses
+// if reads have shown it, and otherwise only when they have had time to.
 func (a *absence) note(n *types.Nodegroup) bool {
-	if n != nil {
+	switch {
+	case n != nil:
 		*a = absence{seen: true}
-		return false
+	case a.since.IsZero():
+		a.since = time.Now()
+	default:
+		return a.seen || time.Since(a.since) >= readLag
 	}
-	a.misses++
-	return a.misses >= 10 || (a.seen && a.misses >= 2)
+	return false
 }

@@ -49,16 +49,16 @@ func (s *steps) next(ctx context.Context, pool *NodePool) (belay.Progress, error
 	case pool.DeletionTimestamp != nil:
 		in := &eks.DeleteNodegroupInput{ClusterName: &s.cluster, NodegroupName: &pool.Name}
 		return s.groups.StartDelete(ctx, in, func(o *nodegroup.DeleteOptions) {
-			if o.Key = string(pool.UID); status.Phase == Creating {
+			if o.Key, o.Started = string(pool.UID), pool.CreationTimestamp.Time; status.Phase == Creating {
 				o.Started = pool.DeletionTimestamp.Time // reads may not show the group yet
 			}
 		})
 	case status.Phase == Creating:
 		created, err := s.groups.CheckCreate(ctx, s.cluster, pool.Name, key)
-		if err == nil && !created.Started {
+		if err == nil && !created.Seen {
 			created, err = s.groups.StartCreate(ctx, pool.input(s.cluster), key)
 		}
-		if err != nil && created.Started { // the phase is stored first, or a restart would create it again
+		if err != nil && created.Seen { // the phase is stored first, or a restart would create it again
 			status.Phase, status.Failure = RollingBack, problem(err)
 			return belay.Progress{RetryAfter: time.Second}, nil
 		}
@@ -67,7 +67,7 @@ func (s *steps) next(ctx context.Context, pool *NodePool) (belay.Progress, error
 		}
 		status.Phase = Ready
 	case status.Phase == RollingBack:
-		progress, err := s.groups.AbortCreate(ctx, s.cluster, pool.Name, key)
+		progress, err := s.groups.AbortCreate(ctx, s.cluster, pool.Name, key, func(o *nodegroup.CreateOptions) { o.Started = pool.CreationTimestamp.Time })
 		if progress.Done {
 			status.Phase = Failed
 		} else if errors.Is(err, belay.ErrConflict) && !belay.Retryable(err) { // it was late, but is ACTIVE now

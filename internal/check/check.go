@@ -19,6 +19,9 @@ func Options[T any](opts []func(*T)) T {
 	return o
 }
 
+// forever is the longest duration, so that a few can be added without overflow.
+const forever = 10 * 365 * 24 * time.Hour
+
 // Default refuses a negative option by name, and replaces zero with fallback.
 func Default[T time.Duration | int | int32 | float64](field string, value *T, fallback T) error {
 	switch {
@@ -26,6 +29,9 @@ func Default[T time.Duration | int | int32 | float64](field string, value *T, fa
 		return errclass.Invalid(field, fmt.Sprintf("%v is negative", *value))
 	case *value == 0:
 		*value = fallback
+	}
+	if d, ok := any(value).(*time.Duration); ok {
+		*d = min(*d, forever)
 	}
 	return nil
 }

@@ -86,7 +86,7 @@ func TestCreateNodegroup(t *testing.T) {
 		since := func(o *nodegroup.CreateOptions) { o.Started = began }
 		err := reconcile(ctx, func(ctx context.Context) (belay.Progress, error) {
 			progress, err := m.StartCreate(ctx, gpuInput(), keyed, short, since)
-			started = started || progress.Started
+			started = started || progress.Seen
 			return progress.Progress, err
 		})
 		if err == nil {
@@ -119,6 +119,7 @@ func TestDeleteNodegroup(t *testing.T) {
 	})
 	abandoned := map[string]string{"belay:create": "v1:op=create:attempt=dead:until=19990101T000000Z"}
 	onNodegroups(t, "recover", gpuWith(types.NodegroupStatusCreateFailed, abandoned), func(ctx context.Context, m *nodegroup.Manager) error {
-		return m.Recover(ctx, "prod", "gpu", quickly)
+		_, err := m.Recover(ctx, "prod", "gpu", quickly)
+		return err
 	})
 }

@@ -91,9 +91,9 @@ func (w *world) startJob(use time.Duration) {
 // says that the group is CREATING, and returns that worker.
 func (w *world) awaitCreating() (worker *stack.Process) {
 	stack.Await(w.t, "a heartbeat that says CREATING", func() bool {
-		described, err := w.server.DescribeWorkflowExecution(w.t.Context(), w.job.GetID(), "")
+		described, err := w.server.DescribeWorkflow(w.t.Context(), w.job.GetID(), "")
 		require.NoError(w.t, err)
-		for _, pending := range described.GetPendingActivities() {
+		for _, pending := range described.RawResponse.GetPendingActivities() {
 			var event belay.Event
 			require.NoError(w.t, converter.GetDefaultDataConverter().FromPayloads(pending.GetHeartbeatDetails(), &event))
 			if pending.GetState() != enums.PENDING_ACTIVITY_STATE_STARTED || !strings.Contains(event.Message, "CREATING") {

@@ -72,8 +72,8 @@ func cancelledInUse(t *testing.T, w *world) {
 	w.awaitCreating()
 	w.activate()
 	stack.Await(t, "the create to end", func() bool {
-		described, err := w.server.DescribeWorkflowExecution(t.Context(), w.job.GetID(), "")
-		return err == nil && len(described.GetPendingActivities()) == 0
+		described, err := w.server.DescribeWorkflow(t.Context(), w.job.GetID(), "")
+		return err == nil && len(described.RawResponse.GetPendingActivities()) == 0
 	})
 	require.Len(t, w.Nodegroups(), 1)
 	w.cancel()

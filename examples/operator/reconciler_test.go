@@ -23,7 +23,7 @@ import (
 
 func gpuPool() *NodePool {
 	return &NodePool{
-		ObjectMeta: metav1.ObjectMeta{Name: "gpu"},
+		ObjectMeta: metav1.ObjectMeta{Name: "gpu", CreationTimestamp: metav1.Now()},
 		Spec:       Spec{NodeRole: "arn:aws:iam::123456789012:role/node", Subnets: []string{"subnet-1"}, Size: 2},
 	}
 }

@@ -66,6 +66,7 @@ const (
 			instanceID, queueURL string
 			ids []string
 			cache *asg.Cache
+			scaler *asg.Scaler
 			work func(context.Context) error
 			err error
 		)`

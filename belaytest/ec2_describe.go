@@ -35,7 +35,11 @@ func (c *Cloud) describeInstances(in *ec2.DescribeInstancesInput, asOf time.Time
 		i, ok := c.instanceAt(id, asOf)
 		return i, ok && (i.State != types.InstanceStateNameTerminated || asOf.Sub(c.instances.byID[id].ended) < terminatedVisible)
 	}
-	for _, id := range in.InstanceIds {
+	required := in.InstanceIds
+	if c.options.StrictIDFilter {
+		required = slices.Concat(required, filteredIDs(in.Filters))
+	}
+	for _, id := range required {
 		if _, ok := visible(id); !ok {
 			return nil, noSuchInstance(id)
 		}
@@ -66,12 +70,20 @@ func (c *Cloud) describeInstances(in *ec2.DescribeInstancesInput, asOf time.Time
 // candidates returns, sorted, the ids that may pass the filters, so that asking for
 // a few instances by id does not cost a look at every one.
 func (c *Cloud) candidates(filters []types.Filter) []string {
+	if ids := filteredIDs(filters); ids != nil {
+		return ids
+	}
+	return c.instances.ids
+}
+
+// filteredIDs returns, sorted, the ids that a filter spells out, or nil.
+func filteredIDs(filters []types.Filter) []string {
 	for _, f := range filters {
 		if aws.ToString(f.Name) == "instance-id" && literal(f.Values) {
 			return slices.Compact(slices.Sorted(slices.Values(f.Values)))
 		}
 	}
-	return c.instances.ids
+	return nil
 }
 
 func literal(values []string) bool { return !strings.ContainsAny(strings.Join(values, ""), `*?\`) }

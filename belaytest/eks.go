@@ -37,7 +37,9 @@ func (c *Cloud) routeEKS(in shape) (route, bool) {
 	switch in := in.(type) {
 	case *eks.CreateNodegroupInput:
 		r := write(c, aws.ToString(in.NodegroupName), in, c.createNodegroup)
-		r.call.Needs = []string{"iam:PassRole"}
+		// EKS checks the role and the subnets as the caller: aws-controllers-k8s/community#2164,
+		// terraform-aws-modules/terraform-aws-eks#2018.
+		r.call.Needs = []string{"iam:PassRole", "iam:GetRole", "iam:ListAttachedRolePolicies", "ec2:DescribeSubnets"}
 		if len(in.Tags) > 0 {
 			r.call.Needs = append(r.call.Needs, "eks:TagResource")
 		}
@@ -123,14 +125,21 @@ func (c *Cloud) createNodegroup(in *eks.CreateNodegroupInput) (*eks.CreateNodegr
 	if err := checkCreate(in); err != nil {
 		return nil, err
 	}
+	sent := newRequest(in.ClientRequestToken, in)
 	n := c.nodegroupAt(nodegroupKey{*in.ClusterName, *in.NodegroupName}, time.Now())
-	switch {
-	case n == nil:
-		n = c.newNodegroup(time.Now(), in)
-		c.startCreation(n)
-	case n.token != aws.ToString(in.ClientRequestToken) || c.options.IgnoreRequestTokens:
+	for _, earlier := range c.nodegroups.all {
+		if earlier != n && !c.options.StrictRequestTokens {
+			continue
+		}
+		if repeat, err := c.repeats(sent, earlier.request); repeat {
+			return &eks.CreateNodegroupOutput{Nodegroup: earlier.describe(time.Now())}, err
+		}
+	}
+	if n != nil {
 		return nil, eksInUse(fmt.Sprintf("NodeGroup already exists with name %s and cluster name %s", *in.NodegroupName, *in.ClusterName))
 	}
+	n = c.newNodegroup(time.Now(), in)
+	c.startCreation(n)
 	return &eks.CreateNodegroupOutput{Nodegroup: n.describe(time.Now())}, nil
 }
 
@@ -138,20 +147,13 @@ func checkCreate(in *eks.CreateNodegroupInput) error {
 	if _, err := mergeTags(nil, in.Tags); err != nil {
 		return eksInvalid(err.Error())
 	}
-	if err := checkToken(in.ClientRequestToken); err != nil {
+	if err := checkToken(aws.ToString(in.ClientRequestToken)); err != nil {
 		return err
 	}
 	if !nodegroupName.MatchString(*in.NodegroupName) {
 		return eksInvalid("The nodegroup name parameter contains invalid characters or is too long.")
 	}
 	return checkScaling(in.ScalingConfig)
-}
-
-func checkToken(token *string) error {
-	if n := len(aws.ToString(token)); n < 33 || n > 126 {
-		return eksInvalid("The client request token parameter must be between 33 and 126 characters.")
-	}
-	return nil
 }
 
 func checkScaling(s *types.NodegroupScalingConfig) error {

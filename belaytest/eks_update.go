@@ -14,7 +14,7 @@ import (
 
 type nodegroupUpdate struct {
 	history[types.Update]
-	token string
+	request request
 }
 
 // FailUpdate makes the next update of a node group of this name fail with an error
@@ -28,14 +28,14 @@ func (c *Cloud) FailUpdate(name string, code types.ErrorCode, message string, re
 }
 
 // admitUpdate finds the node group to update, and the update that the token already began, if any.
-func (c *Cloud) admitUpdate(cluster, name, token *string) (*nodegroup, *types.Update, error) {
+func (c *Cloud) admitUpdate(cluster, name *string, sent request) (*nodegroup, *types.Update, error) {
 	n, err := c.namedNodegroup(cluster, name, time.Now())
-	if err = cmp.Or(err, checkToken(token)); err != nil {
+	if err = cmp.Or(err, checkToken(sent.token)); err != nil {
 		return nil, nil, err
 	}
 	for _, u := range n.updates {
-		if u.token == *token && !c.options.IgnoreRequestTokens {
-			return n, describeUpdate(u.now()), nil
+		if repeat, err := c.repeats(sent, u.request); repeat {
+			return n, describeUpdate(u.now()), err
 		}
 	}
 	if s := n.now().Status; n.group == nil || (s != types.NodegroupStatusActive && s != types.NodegroupStatusDegraded) {
@@ -46,11 +46,11 @@ func (c *Cloud) admitUpdate(cluster, name, token *string) (*nodegroup, *types.Up
 
 // startUpdate keeps the node group UPDATING for d, and then calls finish with
 // whether the update has succeeded. A deletion meanwhile cancels it.
-func (c *Cloud) startUpdate(n *nodegroup, kind types.UpdateType, token string, d time.Duration, finish func(ok bool)) *types.Update {
+func (c *Cloud) startUpdate(n *nodegroup, kind types.UpdateType, sent request, d time.Duration, finish func(ok bool)) *types.Update {
 	name := *n.now().NodegroupName
 	failures := c.nodegroups.updateErrors[name]
 	delete(c.nodegroups.updateErrors, name)
-	u := &nodegroupUpdate{token: token}
+	u := &nodegroupUpdate{request: sent}
 	u.start(time.Now(), types.Update{Id: aws.String(c.newUUID()), Type: kind, Status: types.UpdateStatusInProgress, CreatedAt: aws.Time(time.Now())})
 	n.updates = append(n.updates, u)
 	n.settle(types.NodegroupStatusUpdating, nil)
@@ -71,7 +71,8 @@ func (c *Cloud) startUpdate(n *nodegroup, kind types.UpdateType, token string, d
 }
 
 func (c *Cloud) updateNodegroupConfig(in *eks.UpdateNodegroupConfigInput) (*eks.UpdateNodegroupConfigOutput, error) {
-	n, update, err := c.admitUpdate(in.ClusterName, in.NodegroupName, in.ClientRequestToken)
+	sent := newRequest(in.ClientRequestToken, in)
+	n, update, err := c.admitUpdate(in.ClusterName, in.NodegroupName, sent)
 	if err != nil || update != nil {
 		return &eks.UpdateNodegroupConfigOutput{Update: update}, err
 	}
@@ -82,7 +83,7 @@ func (c *Cloud) updateNodegroupConfig(in *eks.UpdateNodegroupConfigInput) (*eks.
 	if err := checkScaling(n.scaledBy(in.ScalingConfig)); err != nil {
 		return nil, err
 	}
-	update = c.startUpdate(n, types.UpdateTypeConfigUpdate, *in.ClientRequestToken, c.options.NodegroupUpdateTime/20, func(ok bool) {
+	update = c.startUpdate(n, types.UpdateTypeConfigUpdate, sent, c.options.NodegroupUpdateTime/20, func(ok bool) {
 		if ok {
 			c.reconfigure(n, in)
 		}
@@ -133,7 +134,8 @@ func (c *Cloud) reconfigure(n *nodegroup, in *eks.UpdateNodegroupConfigInput) {
 // one instance of surge. Halfway it replaces the old instances, or only the first
 // of them if the update is to fail.
 func (c *Cloud) updateNodegroupVersion(in *eks.UpdateNodegroupVersionInput) (*eks.UpdateNodegroupVersionOutput, error) {
-	n, update, err := c.admitUpdate(in.ClusterName, in.NodegroupName, in.ClientRequestToken)
+	sent := newRequest(in.ClientRequestToken, in)
+	n, update, err := c.admitUpdate(in.ClusterName, in.NodegroupName, sent)
 	if err != nil || update != nil {
 		return &eks.UpdateNodegroupVersionOutput{Update: update}, err
 	}
@@ -152,7 +154,7 @@ func (c *Cloud) updateNodegroupVersion(in *eks.UpdateNodegroupVersionInput) (*ek
 		}
 		s.Max, s.Desired = s.Max+1, s.Desired+1
 	})
-	update = c.startUpdate(n, types.UpdateTypeVersionUpdate, *in.ClientRequestToken, c.options.NodegroupUpdateTime, func(ok bool) {
+	update = c.startUpdate(n, types.UpdateTypeVersionUpdate, sent, c.options.NodegroupUpdateTime, func(ok bool) {
 		if counted := g.those(counts); len(counted) > 0 {
 			c.retire(g, counted[len(counted)-1])
 		}

@@ -36,7 +36,7 @@ type nodegroupState struct {
 // nodegroup is one life of a name: a node group that is created again is another.
 type nodegroup struct {
 	history[nodegroupState]
-	token   string
+	request request
 	group   *group
 	updates []*nodegroupUpdate
 }
@@ -169,7 +169,7 @@ func (c *Cloud) newNodegroup(since time.Time, in *eks.CreateNodegroupInput) *nod
 		scaling = *in.ScalingConfig
 	}
 	arn := fmt.Sprintf("arn:aws:eks:%s:%s:nodegroup/%s/%s/%s", region, account, *in.ClusterName, *in.NodegroupName, c.newUUID())
-	n := &nodegroup{token: aws.ToString(in.ClientRequestToken)}
+	n := &nodegroup{request: newRequest(in.ClientRequestToken, in)}
 	n.start(since, nodegroupState{Nodegroup: deepCopy(types.Nodegroup{
 		ClusterName: in.ClusterName, NodegroupName: in.NodegroupName, NodegroupArn: &arn, NodeRole: in.NodeRole,
 		Status: types.NodegroupStatusCreating, Health: &types.NodegroupHealth{}, CreatedAt: aws.Time(time.Now()),

@@ -44,6 +44,9 @@ type Options struct {
 	// still Detaching or the group's launches are suspended. Otherwise those are
 	// refused, and it is Pending for DetachTime. Which AWS does is unconfirmed.
 	LenientAttach bool
+	// StrictIDFilter fails a listing of EC2 instances whose instance-id filter has an
+	// unknown id. Otherwise that id is left out. Which AWS does is unconfirmed.
+	StrictIDFilter bool
 
 	// Clusters lists the EKS clusters that exist. Nil means that all do.
 	Clusters []string
@@ -60,6 +63,10 @@ type Options struct {
 	// IgnoreRequestTokens treats a repeated request token as a new request. How
 	// long EKS honours one is unconfirmed.
 	IgnoreRequestTokens bool
+	// StrictRequestTokens refuses a repeated request token whose parameters have
+	// changed, and answers a repeated create even once its node group has been
+	// deleted. Whether EKS does either is unconfirmed.
+	StrictRequestTokens bool
 }
 
 // Configure changes the options for what starts from now on. Seed stays as it was.

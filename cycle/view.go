@@ -17,6 +17,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/idfilter"
 	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/kubewatch"
 )
@@ -47,10 +48,8 @@ func (j *job) lookAtGroup(ctx context.Context) error {
 	}
 	j.outside = map[string]ec2types.Instance{}
 	out := those(j.Batch.Old, func(m *member) bool { return m.Fate != fateRemoved && (m.Out || m.Sent == requestDetach) })
-	for chunk := range slices.Chunk(ids(out), 200) {
-		if err := j.describeInstances(ctx, ec2types.Filter{Name: aws.String("instance-id"), Values: chunk}); err != nil {
-			return err
-		}
+	if err := idfilter.Each(ids(out), func(f ec2types.Filter) error { return j.describeInstances(ctx, f) }); err != nil {
+		return err
 	}
 	j.settle(ctx)
 	return nil

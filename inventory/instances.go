@@ -14,14 +14,12 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/cycle"
+	"github.com/belay/belay/internal/idfilter"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
 )
 
-const (
-	instancesPerPage = 1000
-	idsPerFilter     = 200
-)
+const instancesPerPage = 1000
 
 // instance is what a scan keeps of EC2's description.
 type instance struct {
@@ -56,8 +54,7 @@ func (s *survey) readTaggedInstances(ctx context.Context) error {
 }
 
 // readUnmatchedInstances asks EC2 about each member without a Node and each Node
-// without a member, unless it has told of them already. It asks by filter, since one
-// unknown id would fail a call by id.
+// without a member, unless it has told of them already.
 func (s *survey) readUnmatchedInstances(ctx context.Context) error {
 	if s.options.Kubernetes == nil {
 		return nil
@@ -79,12 +76,7 @@ func (s *survey) readUnmatchedInstances(ctx context.Context) error {
 		_, known := s.instances[id]
 		return known
 	})
-	for batch := range slices.Chunk(ids, idsPerFilter) {
-		if err := s.readInstances(ctx, filter("instance-id", batch...)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return idfilter.Each(ids, func(f types.Filter) error { return s.readInstances(ctx, f) })
 }
 
 func (s *survey) readInstances(ctx context.Context, f types.Filter) error {

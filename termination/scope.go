@@ -14,11 +14,11 @@ import (
 
 	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/idfilter"
 )
 
 const (
-	groupTag        = "aws:autoscaling:groupName"
-	maxFilterValues = 200
+	groupTag = "aws:autoscaling:groupName"
 	// longGone is the age of a notice past which EC2 can't merely be slow to list its instance.
 	longGone = time.Hour
 )
@@ -122,17 +122,15 @@ func (s Scope) placeByTags(n Notice, known tagsByID) (placement, error) {
 	return ours, nil
 }
 
-// describeTags asks by filter, since one unknown id would fail a call by ids.
+// describeTags leaves out the instances that EC2 does not know.
 func describeTags(ctx context.Context, client EC2API, ids []string) (tagsByID, error) {
 	known := tagsByID{}
-	for chunk := range slices.Chunk(ids, maxFilterValues) {
-		pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{
-			Filters: []types.Filter{{Name: aws.String("instance-id"), Values: chunk}},
-		})
+	return known, idfilter.Each(ids, func(filter types.Filter) error {
+		pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{Filters: []types.Filter{filter}})
 		for pages.HasMorePages() {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
-				return nil, awserr.Wrap("ec2:DescribeInstances", err)
+				return awserr.Wrap("ec2:DescribeInstances", err)
 			}
 			for _, reservation := range page.Reservations {
 				for _, instance := range reservation.Instances {
@@ -144,6 +142,6 @@ func describeTags(ctx context.Context, client EC2API, ids []string) (tagsByID, e
 				}
 			}
 		}
-	}
-	return known, nil
+		return nil
+	})
 }

@@ -60,7 +60,7 @@ func ExampleScaler_GiveUp() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(failures[0].Reason)
+	fmt.Println(failures[0].Message)
 
 	given, err := scaler.GiveUp(ctx, "web", 4) // keeps the one that did launch
 	if err != nil {

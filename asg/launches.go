@@ -17,8 +17,8 @@ import (
 type LaunchFailure struct {
 	// At is when the attempt began, by AWS's clock.
 	At time.Time `json:"at"`
-	// Reason is AWS's own text, such as a lack of capacity or a missing permission.
-	Reason string `json:"reason"`
+	// Message is AWS's own text, such as a lack of capacity or a missing permission.
+	Message string `json:"message"`
 	// Cancelled is true if the launch was called off, as by a launch hook or a
 	// scale-in, and false if it failed.
 	Cancelled bool `json:"cancelled,omitempty"`
@@ -34,8 +34,8 @@ type LaunchError struct {
 func (e *LaunchError) Error() string {
 	var reasons []string
 	for _, f := range e.Failures {
-		if len(reasons) < 3 && !slices.Contains(reasons, f.Reason) {
-			reasons = append(reasons, f.Reason)
+		if len(reasons) < 3 && !slices.Contains(reasons, f.Message) {
+			reasons = append(reasons, f.Message)
 		}
 	}
 	return "launch failed: " + strings.Join(reasons, "; ")
@@ -59,7 +59,7 @@ func (c call) launchFailures(ctx context.Context, since time.Time) ([]LaunchFail
 	for _, a := range launches {
 		if cameToNothing(a) {
 			failures = append(failures, LaunchFailure{
-				At: aws.ToTime(a.StartTime), Reason: reasonOf(a), Cancelled: a.StatusCode == types.ScalingActivityStatusCodeCancelled,
+				At: aws.ToTime(a.StartTime), Message: reasonOf(a), Cancelled: a.StatusCode == types.ScalingActivityStatusCodeCancelled,
 			})
 		}
 	}

@@ -49,8 +49,8 @@ const (
 type Result struct {
 	ID      string  `json:"id"`
 	Outcome Outcome `json:"outcome"`
-	// Reason explains OutcomeRefused and OutcomeUnknown.
-	Reason string `json:"reason,omitempty"`
+	// Message explains OutcomeRefused and OutcomeUnknown.
+	Message string `json:"message,omitempty"`
 }
 
 // Termination reports on a call that terminates instances.
@@ -110,7 +110,7 @@ func (t *terminating) report(progress belay.Progress, err error) (Termination, e
 	for _, i := range t.targets {
 		result := Result{ID: i.id, Outcome: i.outcome}
 		if i.reason != nil {
-			result.Reason = i.reason.Error()
+			result.Message = i.reason.Error()
 		}
 		report.Results = append(report.Results, result)
 		switch {

@@ -16,7 +16,7 @@ const (
 	Denied    Effect = "denied"     // refused for want of a permission
 	Throttled Effect = "throttled"  // refused for its rate
 	Failed    Effect = "failed"     // a server error, with nothing applied
-	ReplyLost Effect = "reply lost" // a broken connection, though the call is applied
+	ReplyLost Effect = "reply-lost" // a broken connection, though the call is applied
 	Crashed   Effect = "crashed"    // the calling process is dead
 )
 

@@ -60,7 +60,7 @@ type ActionState string
 const (
 	ActionWaiting   ActionState = "waiting"
 	ActionCompleted ActionState = "completed" // by CompleteLifecycleAction
-	ActionTimedOut  ActionState = "timed out" // for want of a heartbeat, or at the global timeout
+	ActionTimedOut  ActionState = "timed-out" // for want of a heartbeat, or at the global timeout
 	ActionDropped   ActionState = "dropped"   // its instance moved on without it
 )
 

@@ -39,7 +39,7 @@ func (j *job) runbook() []stage {
 
 // advance looks once, and takes the cycle as far as it can go without waiting.
 func (j *job) advance(ctx context.Context) (belay.Progress, error) {
-	bounded, cancel := poll.WithTimeout(ctx, j.o.Timeout)
+	bounded, cancel := poll.WithTimeout(ctx, j.o.BatchTimeout)
 	defer cancel()
 	progress, err := j.pass(bounded)
 	if j.ended {
@@ -51,8 +51,8 @@ func (j *job) advance(ctx context.Context) (belay.Progress, error) {
 	if saveErr := j.save(saving); saveErr != nil && (err == nil || belay.Retryable(err)) {
 		err = saveErr
 	}
-	if ctx.Err() == nil && time.Since(j.Since) > j.o.Timeout && (err == nil || belay.Retryable(err)) {
-		err = timedOut(j.o.Timeout, j.awaited, err)
+	if ctx.Err() == nil && time.Since(j.Since) > j.o.BatchTimeout && (err == nil || belay.Retryable(err)) {
+		err = timedOut(j.o.BatchTimeout, j.awaited, err)
 	}
 	return progress, err
 }

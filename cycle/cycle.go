@@ -55,7 +55,7 @@ const opName = "cycle auto scaling group"
 
 // retry repeats a call that is outside any batch, for as long as a batch may take.
 func (j *job) retry(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := poll.WithTimeout(ctx, j.o.Timeout)
+	ctx, cancel := poll.WithTimeout(ctx, j.o.BatchTimeout)
 	defer cancel()
 	return poll.Retry(ctx, j.op, call)
 }

@@ -58,11 +58,11 @@ type Remover interface {
 // The steps that this package reports, besides those of the root package, asg and
 // drain. In a cycle's own events, Done and Total count the chosen nodes.
 const (
-	StepBatch   belay.Step = "batch"   // a batch has begun
-	StepMaxSize belay.Step = "max"     // the group's maximum was raised or put back
-	StepDetach  belay.Step = "detach"  // an instance was detached
-	StepAttach  belay.Step = "attach"  // an instance was attached again
-	StepRemoved belay.Step = "removed" // an instance is terminating and its Node is deleted; Detail is a [Node]
+	StepBatch   belay.Step = "batch"    // a batch has begun
+	StepMaxSize belay.Step = "max-size" // the group's maximum was raised or put back
+	StepDetach  belay.Step = "detach"   // an instance was detached
+	StepAttach  belay.Step = "attach"   // an instance was attached again
+	StepRemoved belay.Step = "removed"  // an instance is terminating and its Node is deleted; Detail is a [Node]
 )
 
 // ErrStopped is a cycle that [CycleOptions.Stop] ended between two batches.

@@ -66,6 +66,16 @@ func TestStoredFormatIsWrittenAndRecoveredAsRecorded(t *testing.T) {
 	})
 }
 
+func TestStoredReasonForASkipIsReportedAsItsMessage(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.crash(belaytest.CrashAfter(detach), detaching)
+		w.setNote(t, `{"version":1,"group":"workers","attempt":"a","batchSize":1,"phase":"held","skipped":[{"instanceID":"i-1","reason":"it has no Node"}]}`)
+		status, err := w.Inspect(t.Context(), group)
+		require.NoError(t, err)
+		require.Equal(t, []cycle.Node{{InstanceID: "i-1", Message: "it has no Node"}}, status.Skipped)
+	})
+}
+
 func TestDamagedOrNewerRecordIsReportedAndLeftAlone(t *testing.T) {
 	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
 		w.crash(belaytest.CrashAfter(detach), detaching)

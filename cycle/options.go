@@ -41,8 +41,8 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	// owner are overwritten. It is called often, from several goroutines. Nil keeps the defaults.
 	Drain func(*drain.DrainOptions)
 
-	// Timeout bounds each batch. Only the context bounds a whole cycle. Zero means 45 minutes.
-	Timeout time.Duration
+	// BatchTimeout bounds each batch. Only the context bounds a whole cycle. Zero means 45 minutes.
+	BatchTimeout time.Duration
 	// ReadyTimeout bounds a wait for Ready and healthy replacements. Zero means 15 minutes.
 	ReadyTimeout time.Duration
 	// UndoTimeout bounds taking a batch back. Replacements that are not drained within
@@ -77,7 +77,7 @@ func (o *CycleOptions) check() error {
 	}
 	return cmp.Or(
 		check.Default("BatchSize", &o.BatchSize, 1),
-		check.Default("Timeout", &o.Timeout, 45*time.Minute),
+		check.Default("BatchTimeout", &o.BatchTimeout, 45*time.Minute),
 		check.Default("ReadyTimeout", &o.ReadyTimeout, 15*time.Minute),
 		check.Default("UndoTimeout", &o.UndoTimeout, 15*time.Minute),
 		check.Default("ExpireAfter", &o.ExpireAfter, 5*time.Minute),

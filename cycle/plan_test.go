@@ -38,7 +38,7 @@ func TestDryRunGivesThePlan(t *testing.T) {
 		require.Equal(t, w.old[:2], idsOf(plan.Remaining[0]))
 		require.Equal(t, 8, plan.RaisedMax)
 		require.Equal(t, w.old[5:], idsOf(plan.Skipped))
-		require.Contains(t, plan.Skipped[0].Reason, "no Node")
+		require.Contains(t, plan.Skipped[0].Message, "no Node")
 		require.Contains(t, plan.Drains[4].Blockers.String(), "default/db")
 		require.Zero(t, plan.Mark)
 		w.requireUnchanged()

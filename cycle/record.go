@@ -42,10 +42,17 @@ type record struct {
 	Marked time.Time `json:"marked,omitzero"`
 	Max    *maxRaise `json:"max,omitempty"`
 
-	Batch    *batch `json:"batch,omitempty"`
-	Todo     []Node `json:"todo,omitempty"`
-	Replaced []Node `json:"replaced,omitempty"`
-	Skipped  []Node `json:"skipped,omitempty"`
+	Batch    *batch    `json:"batch,omitempty"`
+	Todo     []Node    `json:"todo,omitempty"`
+	Replaced []Node    `json:"replaced,omitempty"`
+	Skipped  []skipped `json:"skipped,omitempty"`
+}
+
+// skipped is a [Node] as the record stores one that was passed over.
+type skipped struct {
+	InstanceID string `json:"instanceID"`
+	Name       string `json:"name,omitempty"`
+	Message    string `json:"reason,omitempty"`
 }
 
 type phase string

@@ -34,8 +34,8 @@ type Node struct {
 	InstanceID string `json:"instanceID"`
 	// Name is empty if the instance has no Node.
 	Name string `json:"name,omitempty"`
-	// Reason says why the node was skipped. It is for people, and may change.
-	Reason string `json:"reason,omitempty"`
+	// Message says why the node was skipped. It is for people, and may change.
+	Message string `json:"message,omitempty"`
 }
 
 // String returns text such as "ip-10-0-0-5 (i-0abc)".
@@ -54,7 +54,10 @@ func (j *job) report(progress belay.Progress) Report {
 	if j.record == nil {
 		return r
 	}
-	r.Replaced, r.Skipped = slices.Clone(j.Replaced), slices.Clone(j.Skipped)
+	r.Replaced = slices.Clone(j.Replaced)
+	for _, n := range j.Skipped {
+		r.Skipped = append(r.Skipped, Node(n))
+	}
 	if j.Max != nil {
 		r.RaisedMax = j.Max.To
 	}

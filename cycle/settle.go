@@ -134,7 +134,7 @@ func (j *job) applied(ctx context.Context, m *member) {
 }
 
 func (j *job) skip(ctx context.Context, n Node, reason string) {
-	n.Reason = reason
-	j.Skipped = append(j.Skipped, n)
+	n.Message = reason
+	j.Skipped = append(j.Skipped, skipped(n))
 	j.emit(ctx, belay.Event{Step: belay.StepWarn, Message: "skipping " + n.String() + ": " + reason, Detail: n})
 }

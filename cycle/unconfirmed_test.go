@@ -38,7 +38,7 @@ func TestAttachWithLaunchesSuspendedIsDoneOrNamed(t *testing.T) {
 func TestUndoWhileStillDetachingPutsTheNodeBack(t *testing.T) {
 	for _, lenient := range []bool{false, true} {
 		inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
-			_, err := w.Cycle(t.Context(), group, all, detaching, func(o *cycle.CycleOptions) { o.Timeout = time.Minute })
+			_, err := w.Cycle(t.Context(), group, all, detaching, func(o *cycle.CycleOptions) { o.BatchTimeout = time.Minute })
 			require.ErrorIs(t, err, belay.ErrTimeout)
 			require.Empty(t, belay.Leftovers(err))
 			w.requireTidy()
@@ -50,7 +50,7 @@ func TestUndoWhileStillDetachingPutsTheNodeBack(t *testing.T) {
 func TestForgottenInstanceKeepsNoOtherOutOfItsGroup(t *testing.T) {
 	for _, strict := range []bool{false, true} {
 		inWorld(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world) {
-			_, err := w.Cycle(t.Context(), group, all, detaching, batchOf(2), keeping, func(o *cycle.CycleOptions) { o.Timeout = time.Minute })
+			_, err := w.Cycle(t.Context(), group, all, detaching, batchOf(2), keeping, func(o *cycle.CycleOptions) { o.BatchTimeout = time.Minute })
 			require.ErrorIs(t, err, belay.ErrTimeout)
 			w.outside(func() { w.Kill(w.old[0]) })
 			time.Sleep(2 * time.Hour) // EC2 lists it no more

@@ -44,7 +44,7 @@ func batchOf(n int) option            { return func(o *cycle.CycleOptions) { o.B
 func keyed(o *cycle.CycleOptions)     { o.Key = "rollout-7" }
 func detaching(o *cycle.CycleOptions) { o.Detach = true }
 func raising(o *cycle.CycleOptions)   { o.RaiseMax = true }
-func brief(o *cycle.CycleOptions)     { o.Timeout, o.UndoTimeout = 4*time.Minute, 9*time.Minute }
+func brief(o *cycle.CycleOptions)     { o.BatchTimeout, o.UndoTimeout = 4*time.Minute, 9*time.Minute }
 
 // world is one group whose nodes each run a pod. It holds every test to the
 // invariants, by looking at the world after each change that a manager makes.

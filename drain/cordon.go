@@ -128,7 +128,7 @@ func (s settings) missing(node *corev1.Node) []part {
 	if !node.Spec.Unschedulable {
 		parts = append(parts, partCordon)
 	}
-	if _, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]; s.LeaveLoadBalancers && !labelled {
+	if _, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]; s.ExcludeFromLoadBalancers && !labelled {
 		parts = append(parts, partLabel)
 	}
 	if s.Taint && !slices.ContainsFunc(node.Spec.Taints, ourTaint) {

@@ -28,7 +28,7 @@ func (w *world) cordon(o options) drain.Status {
 
 func TestKeyedCordonIsLiftedOnlyWithItsKey(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		o := options{Key: "maintenance", Taint: true, LeaveLoadBalancers: true}
+		o := options{Key: "maintenance", Taint: true, ExcludeFromLoadBalancers: true}
 		status := w.cordon(o)
 		assert.True(t, status.Done && status.Changed)
 		assert.Equal(t, 2, w.calls("*"))
@@ -176,7 +176,9 @@ func TestRecoverLiftsOnlyAnAbandonedCordon(t *testing.T) {
 			require.Error(w.t, err)
 		},
 		"a drained node expired": func(w *world) { w.mustDrain(options{Key: "k", ExpireAfter: 10 * time.Minute}) },
-		"a cordon expired":       func(w *world) { w.cordon(options{Key: "k", ExpireAfter: 10 * time.Minute, LeaveLoadBalancers: true}) },
+		"a cordon expired": func(w *world) {
+			w.cordon(options{Key: "k", ExpireAfter: 10 * time.Minute, ExcludeFromLoadBalancers: true})
+		},
 	}, func(t *testing.T, w *world, arrange func(*world)) {
 		arrange(w)
 		time.Sleep(11*time.Minute - w.elapsed())
@@ -248,7 +250,7 @@ func TestMarksMatchTheGoldenFile(t *testing.T) {
 	golden, err := os.ReadFile("testdata/marks.golden")
 	require.NoError(t, err)
 	lines := strings.Fields(string(golden))
-	cases := []options{{}, {Key: "cycle", ExpireAfter: time.Hour, Taint: true, LeaveLoadBalancers: true}, {Doomed: true}}
+	cases := []options{{}, {Key: "cycle", ExpireAfter: time.Hour, Taint: true, ExcludeFromLoadBalancers: true}, {Doomed: true}}
 	require.Len(t, lines, len(cases))
 	for i, o := range cases {
 		simulate(t, func(t *testing.T, w *world) {

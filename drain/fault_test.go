@@ -100,7 +100,7 @@ func faultsAt(action string, cancel func()) map[string]belaytest.Fault {
 }
 
 func TestNoFaultAtAnyCallLosesAnything(t *testing.T) {
-	o := options{Timeout: 25 * time.Second, UndoTimeout: 20 * time.Second, Taint: true, LeaveLoadBalancers: true}
+	o := options{Timeout: 25 * time.Second, UndoTimeout: 20 * time.Second, Taint: true, ExcludeFromLoadBalancers: true}
 	for name, stuck := range map[string]bool{"drain that succeeds": false, "drain that fails": true} {
 		arrange := func(w *world) {
 			w.add(cluster.Workload{Name: "web", Replicas: 2})

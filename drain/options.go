@@ -58,10 +58,10 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	// Taint adds the NoSchedule taint [TaintKey] with the cordon. That keeps off
 	// pods which tolerate a cordon but not every taint, as most DaemonSets do.
 	Taint bool
-	// LeaveLoadBalancers adds the label [corev1.LabelNodeExcludeBalancers] with the cordon.
-	LeaveLoadBalancers bool
+	// ExcludeFromLoadBalancers adds the label [corev1.LabelNodeExcludeBalancers] with the cordon.
+	ExcludeFromLoadBalancers bool
 	// LoadBalancerDelay is how long after that label the first pod is evicted. It
-	// needs LeaveLoadBalancers. Zero does not wait.
+	// needs ExcludeFromLoadBalancers. Zero does not wait.
 	LoadBalancerDelay time.Duration
 
 	// PodSelector is a label selector. Pods that it does not match stay. Empty matches all.
@@ -170,8 +170,8 @@ func (o DrainOptions) consistent() error {
 		return errclass.Invalid("DaemonSets", fmt.Sprintf("%q is not %q, %q or empty", o.DaemonSets, DaemonSetsEvict, DaemonSetsRefuse))
 	case o.ForceAfter > 0 && o.Force == ForceNever:
 		return errclass.Invalid("ForceAfter", "it needs Force")
-	case o.LoadBalancerDelay > 0 && !o.LeaveLoadBalancers:
-		return errclass.Invalid("LoadBalancerDelay", "it needs LeaveLoadBalancers")
+	case o.LoadBalancerDelay > 0 && !o.ExcludeFromLoadBalancers:
+		return errclass.Invalid("LoadBalancerDelay", "it needs ExcludeFromLoadBalancers")
 	case o.ExpireAfter > 0 && o.Key == "":
 		return errclass.Invalid("ExpireAfter", "it needs a Key")
 	}

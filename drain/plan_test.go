@@ -162,18 +162,18 @@ func TestBadInputIsNamedBeforeAnyRequest(t *testing.T) {
 	}
 	simulate(t, func(t *testing.T, w *world) {
 		for says, in := range map[string]input{
-			"node name: it is empty":                   {" ", options{}},
-			`node name: "a,spec.x=y"`:                  {"a,spec.x=y", options{}},
-			"no more than 253":                         {strings.Repeat("a", 1000), options{}},
-			`PodSelector: "app in ("`:                  {"a", options{PodSelector: "app in ("}},
-			"Timeout: -1s is negative":                 {"a", options{Timeout: -time.Second}},
-			"GracePeriod: -1s is negative":             {"a", options{GracePeriod: -time.Second}},
-			"Parallel: -1 is negative":                 {"a", options{Parallel: -1}},
-			`Force: "hard"`:                            {"a", options{Force: "hard"}},
-			`DaemonSets: "keep"`:                       {"a", options{DaemonSets: "keep"}},
-			"ForceAfter: it needs Force":               {"a", options{ForceAfter: time.Minute}},
-			"ExpireAfter: it needs a Key":              {"a", options{ExpireAfter: time.Minute}},
-			"LoadBalancerDelay: it needs LeaveLoadBal": {"a", options{LoadBalancerDelay: time.Minute}},
+			"node name: it is empty":                  {" ", options{}},
+			`node name: "a,spec.x=y"`:                 {"a,spec.x=y", options{}},
+			"no more than 253":                        {strings.Repeat("a", 1000), options{}},
+			`PodSelector: "app in ("`:                 {"a", options{PodSelector: "app in ("}},
+			"Timeout: -1s is negative":                {"a", options{Timeout: -time.Second}},
+			"GracePeriod: -1s is negative":            {"a", options{GracePeriod: -time.Second}},
+			"Parallel: -1 is negative":                {"a", options{Parallel: -1}},
+			`Force: "hard"`:                           {"a", options{Force: "hard"}},
+			`DaemonSets: "keep"`:                      {"a", options{DaemonSets: "keep"}},
+			"ForceAfter: it needs Force":              {"a", options{ForceAfter: time.Minute}},
+			"ExpireAfter: it needs a Key":             {"a", options{ExpireAfter: time.Minute}},
+			"LoadBalancerDelay: it needs ExcludeFrom": {"a", options{LoadBalancerDelay: time.Minute}},
 		} {
 			report, err := w.manager.Drain(t.Context(), in.node, nil, with(in.o))
 			assert.NotNil(t, report)

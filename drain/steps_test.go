@@ -39,7 +39,7 @@ func TestStepsDrainFromAnyProcess(t *testing.T) {
 		w.add(cluster.Workload{Name: "dns", Edit: critical})
 		w.add(cluster.Workload{Name: "logs", Kind: cluster.DaemonSet})
 		l := w.timeline()
-		o := options{Key: "k", DaemonSets: drain.DaemonSetsEvict, WaitForVolumes: true, LeaveLoadBalancers: true, LoadBalancerDelay: 10 * time.Second}
+		o := options{Key: "k", DaemonSets: drain.DaemonSetsEvict, WaitForVolumes: true, ExcludeFromLoadBalancers: true, LoadBalancerDelay: 10 * time.Second}
 		o.UID = w.cordon(o).UID
 
 		w.reconcile(o)

@@ -133,7 +133,7 @@ func TestNodeLeavesLoadBalancersBeforeAnyEviction(t *testing.T) {
 		l := w.timeline()
 		w.after(time.Second, func() { assert.Contains(t, w.Node("a").Labels, corev1.LabelNodeExcludeBalancers) })
 
-		w.mustDrain(options{LeaveLoadBalancers: true, LoadBalancerDelay: 45 * time.Second})
+		w.mustDrain(options{ExcludeFromLoadBalancers: true, LoadBalancerDelay: 45 * time.Second})
 
 		assert.InDelta(t, 47, w.elapsed().Seconds(), 2)
 		for _, at := range l.asked {

@@ -16,7 +16,7 @@ import (
 )
 
 // brief is a drain with every part of a cordon, that soon gives up.
-var brief = options{Timeout: 20 * time.Second, Taint: true, LeaveLoadBalancers: true}
+var brief = options{Timeout: 20 * time.Second, Taint: true, ExcludeFromLoadBalancers: true}
 
 // kubernetes/kubernetes#37592, awesomenix/drainsafe#1
 func TestFailedDrainLiftsOnlyOurCordon(t *testing.T) {

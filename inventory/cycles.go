@@ -37,7 +37,7 @@ func (s *survey) cycleFinding(m belay.Mark, group string, r belay.Resource) (Fin
 	if byLease := s.leases[group]; timed(m) && byLease.State != belay.MarkNone {
 		m = byLease
 	}
-	return markFinding(m, AbandonedCycle, r, "cycle")
+	return markFinding(m, KindAbandonedCycle, r, "cycle")
 }
 
 // judgeCycles finds what cycles have left on groups, instances and Nodes. A mark

@@ -34,7 +34,7 @@ func (w *world) failCycle(group, id string, faults ...belaytest.Fault) {
 	}
 	cycles := cycle.New(autoscaling.NewFromConfig(p.Config()), ec2.NewFromConfig(p.Config()), w.kube.ClientFor(p))
 	_, err := cycles.Cycle(w.t.Context(), group, cycle.Selector{Nodes: []string{id}}, func(o *cycle.CycleOptions) {
-		o.Detach, o.RaiseMax, o.Timeout, o.UndoTimeout = true, true, 2*time.Minute, time.Minute
+		o.Detach, o.RaiseMax, o.BatchTimeout, o.UndoTimeout = true, true, 2*time.Minute, time.Minute
 	})
 	require.Error(w.t, err)
 	require.Empty(w.t, w.Instance(id).Group)
@@ -75,7 +75,7 @@ func TestCycleThatDiedAfterItsDetachIsFoundAndUndone(t *testing.T) {
 			require.Len(t, w.scan(func(o *inventory.Options) { o.Kubernetes = nil }).Findings, 2, "AWS alone shows the group and the instance")
 
 			report = w.repair(func(o *inventory.RepairOptions) {
-				o.Kinds, o.MaxRepairs = []inventory.Kind{inventory.AbandonedCycle}, 1
+				o.Kinds, o.MaxRepairs = []inventory.Kind{inventory.KindAbandonedCycle}, 1
 			})
 			require.Equal(t, map[inventory.Outcome]int{inventory.OutcomeRepaired: 3}, outcomes(report), "one cycle is one repair")
 			w.requireRestored(ids)

@@ -8,7 +8,7 @@
 //
 // It does not guarantee that every leak is repaired. Where the evidence has an
 // innocent reading, such as a Node that can't be matched to any instance, the finding
-// is a [Doubt] and is left to a person. Nor can it fence: AWS has no conditional
+// is a [KindDoubt] and is left to a person. Nor can it fence: AWS has no conditional
 // terminate, so a kubelet that registers between the last listing of Nodes and the
 // terminate call loses its instance.
 package inventory

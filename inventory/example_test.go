@@ -39,7 +39,7 @@ func Example() {
 	}
 
 	report, err = m.Repair(ctx, func(o *inventory.RepairOptions) {
-		o.Kinds, o.Apply = []inventory.Kind{inventory.InstanceWithoutNode}, true
+		o.Kinds, o.Apply = []inventory.Kind{inventory.KindInstanceWithoutNode}, true
 		o.Spacing, o.PodGrace = time.Millisecond, time.Millisecond
 	})
 	if err != nil {
@@ -60,7 +60,7 @@ func ExampleManager_Run() {
 	cfg := cloud.Config()
 	m, err := inventory.New(autoscaling.NewFromConfig(cfg), ec2.NewFromConfig(cfg), inventory.Scope{Cluster: "prod"}, func(o *inventory.Options) {
 		o.Kubernetes = kube.Client()
-		o.Run.Repair = inventory.RepairOptions{Kinds: []inventory.Kind{inventory.InstanceWithoutNode, inventory.AbandonedCordon}, Apply: true}
+		o.Run.Repair = inventory.RepairOptions{Kinds: []inventory.Kind{inventory.KindInstanceWithoutNode, inventory.KindAbandonedCordon}, Apply: true}
 		o.Run.OnReport = func(report *inventory.Report, err error) {
 			if err == nil {
 				fmt.Println(report.Instances, "instances,", len(report.Findings), "findings")

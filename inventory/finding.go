@@ -12,44 +12,44 @@ type Kind string
 
 // The kinds that [Manager.Repair] can repair, with what it does.
 const (
-	// AbandonedCycle is what a dead cycle left in a group: a detached instance, a guard
+	// KindAbandonedCycle is what a dead cycle left in a group: a detached instance, a guard
 	// against scale-down or a raised maximum. The cycle is undone.
-	AbandonedCycle Kind = "abandoned-cycle"
-	// AbandonedCordon is the cordon of a dead drain. It is lifted.
-	AbandonedCordon Kind = "abandoned-cordon"
-	// InstanceWithoutNode is an instance that is in service in its group and has no
+	KindAbandonedCycle Kind = "abandoned-cycle"
+	// KindAbandonedCordon is the cordon of a dead drain. It is lifted.
+	KindAbandonedCordon Kind = "abandoned-cordon"
+	// KindInstanceWithoutNode is an instance that is in service in its group and has no
 	// Node. It is terminated without a decrement, so that the group replaces it.
-	InstanceWithoutNode Kind = "instance-without-node"
-	// NodeWithoutInstance is a Node that is not Ready, and whose instance is gone. It is deleted.
-	NodeWithoutInstance Kind = "node-without-instance"
-	// AbandonedNodegroup is a node group whose create died. It is deleted if it is CREATE_FAILED.
-	AbandonedNodegroup Kind = "abandoned-node-group"
+	KindInstanceWithoutNode Kind = "instance-without-node"
+	// KindNodeWithoutInstance is a Node that is not Ready, and whose instance is gone. It is deleted.
+	KindNodeWithoutInstance Kind = "node-without-instance"
+	// KindAbandonedNodegroup is a node group whose create died. It is deleted if it is CREATE_FAILED.
+	KindAbandonedNodegroup Kind = "abandoned-node-group"
 )
 
 // The kinds that are only reported.
 const (
-	// InstanceWithoutGroup is an instance of the cluster that is in no group.
-	InstanceWithoutGroup Kind = "instance-without-group"
-	// FailedNodegroup is a node group that is CREATE_FAILED, DELETE_FAILED or DEGRADED.
-	FailedNodegroup Kind = "failed-node-group"
-	// StuckLifecycleAction is an instance that a hook has held for [Options.StuckAfter],
+	// KindInstanceWithoutGroup is an instance of the cluster that is in no group.
+	KindInstanceWithoutGroup Kind = "instance-without-group"
+	// KindFailedNodegroup is a node group that is CREATE_FAILED, DELETE_FAILED or DEGRADED.
+	KindFailedNodegroup Kind = "failed-node-group"
+	// KindStuckLifecycleAction is an instance that a hook has held for [Options.StuckAfter],
 	// or that its group has retained after one.
-	StuckLifecycleAction Kind = "stuck-lifecycle-action"
-	// UnlaunchedCapacity is desired capacity that a group can't launch.
-	UnlaunchedCapacity Kind = "unlaunched-capacity"
-	// UnmarkedCordon is a Node that a person or another tool has kept from taking
+	KindStuckLifecycleAction Kind = "stuck-lifecycle-action"
+	// KindUnlaunchedCapacity is desired capacity that a group can't launch.
+	KindUnlaunchedCapacity Kind = "unlaunched-capacity"
+	// KindUnmarkedCordon is a Node that a person or another tool has kept from taking
 	// pods for [Options.StuckAfter], or for a time that it did not record.
-	UnmarkedCordon Kind = "unmarked-cordon"
-	// Held is an end state that an operation meant to last, such as a drained node. Nothing is wrong.
-	Held Kind = "held"
-	// Doubt is something that looks wrong and may not be, or a mark that can't be read.
-	Doubt Kind = "doubt"
+	KindUnmarkedCordon Kind = "unmarked-cordon"
+	// KindHeld is an end state that an operation meant to last, such as a drained node. Nothing is wrong.
+	KindHeld Kind = "held"
+	// KindDoubt is something that looks wrong and may not be, or a mark that can't be read.
+	KindDoubt Kind = "doubt"
 )
 
 // RepairableKinds returns the kinds that [RepairOptions.Kinds] accepts, in the
 // order in which they are repaired.
 func RepairableKinds() []Kind {
-	return []Kind{AbandonedCycle, AbandonedCordon, InstanceWithoutNode, NodeWithoutInstance, AbandonedNodegroup}
+	return []Kind{KindAbandonedCycle, KindAbandonedCordon, KindInstanceWithoutNode, KindNodeWithoutInstance, KindAbandonedNodegroup}
 }
 
 // Outcome is what [Manager.Repair] did about a finding. Later releases may add outcomes.
@@ -68,7 +68,7 @@ const (
 type Finding struct {
 	Kind     Kind           `json:"kind"`
 	Resource belay.Resource `json:"resource"`
-	// Suspected is, for a [Doubt], the kind that it would be if it were certain. It may be empty.
+	// Suspected is, for a [KindDoubt], the kind that it would be if it were certain. It may be empty.
 	Suspected Kind `json:"suspected,omitempty"`
 	// Evidence says what was seen. It is for people, and may change.
 	Evidence string `json:"evidence"`
@@ -79,9 +79,9 @@ type Finding struct {
 	// Repairable is true if [Manager.Repair] would act on it, given its kind.
 	Repairable bool `json:"repairable,omitempty"`
 
-	// Outcome is set by [Manager.Repair], and Reason explains a failure or a deferral.
+	// Outcome is set by [Manager.Repair], and Message explains a failure or a deferral.
 	Outcome Outcome `json:"outcome,omitempty"`
-	Reason  string  `json:"reason,omitempty"`
+	Message string  `json:"message,omitempty"`
 }
 
 // Age returns the time since [Finding.Since], or zero if that is unknown.
@@ -97,14 +97,14 @@ func (f Finding) String() string { return fmt.Sprintf("%s: %s: %s", f.Kind, f.Re
 
 // doubted returns f as a doubt, with the reason and a command that only looks.
 func (f Finding) doubted(reason, look string) Finding {
-	f.Kind, f.Suspected, f.Evidence, f.Remedy, f.Repairable = Doubt, f.Kind, f.Evidence+", but "+reason, look, false
+	f.Kind, f.Suspected, f.Evidence, f.Remedy, f.Repairable = KindDoubt, f.Kind, f.Evidence+", but "+reason, look, false
 	return f
 }
 
 // Report is the result of a scan or a repair.
 type Report struct {
-	// Taken is when the scan began.
-	Taken time.Time `json:"taken"`
+	// Started is when the scan began.
+	Started time.Time `json:"started"`
 	// Groups counts the groups in scope, and Instances their members. If both are
 	// zero, check the scope and the region.
 	Groups    int `json:"groups"`
@@ -120,10 +120,10 @@ type Report struct {
 // unchecked returns the kinds that can't be found with the clients in o.
 func (o Options) unchecked() (kinds []Kind) {
 	if o.Kubernetes == nil {
-		kinds = append(kinds, AbandonedCordon, InstanceWithoutNode, NodeWithoutInstance, UnmarkedCordon)
+		kinds = append(kinds, KindAbandonedCordon, KindInstanceWithoutNode, KindNodeWithoutInstance, KindUnmarkedCordon)
 	}
 	if o.EKS == nil {
-		kinds = append(kinds, AbandonedNodegroup, FailedNodegroup)
+		kinds = append(kinds, KindAbandonedNodegroup, KindFailedNodegroup)
 	}
 	return kinds
 }

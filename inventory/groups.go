@@ -68,7 +68,7 @@ func (s *survey) findUnlaunched(ctx context.Context, g asg.Group) error {
 		return nil
 	}
 	f := Finding{
-		Kind: UnlaunchedCapacity, Resource: belay.Resource{Kind: belay.KindCapacity, ID: g.Name},
+		Kind: KindUnlaunchedCapacity, Resource: belay.Resource{Kind: belay.KindCapacity, ID: g.Name},
 		Evidence: fmt.Sprintf("%d of the desired %d have no instance: ", g.Unlaunched(), g.Desired),
 		Remedy:   groupCommand("describe-scaling-activities", g.Name, "--max-items", "20"),
 	}
@@ -79,7 +79,7 @@ func (s *survey) findUnlaunched(ctx context.Context, g asg.Group) error {
 		return nil
 	}
 	return poll.Retry(ctx, s.op, func(ctx context.Context) error {
-		failures, err := s.scaler.LaunchFailures(ctx, g.Name, s.taken.Add(-launchWindow))
+		failures, err := s.scaler.LaunchFailures(ctx, g.Name, s.started.Add(-launchWindow))
 		if err == nil && len(failures) > 0 {
 			f.Evidence += (&asg.LaunchError{Failures: failures}).Error()
 			f.Since = failures[len(failures)-1].At
@@ -103,7 +103,7 @@ func (s *survey) findStuck(ctx context.Context, g asg.Group) error {
 	}
 	for _, i := range held {
 		f := Finding{
-			Kind: StuckLifecycleAction, Resource: instanceResource(g.Name, i.ID), Since: began[i.ID],
+			Kind: KindStuckLifecycleAction, Resource: instanceResource(g.Name, i.ID), Since: began[i.ID],
 			Evidence: "it is in " + string(i.State), Remedy: groupCommand("describe-lifecycle-hooks", g.Name),
 		}
 		if i.State == types.LifecycleStateTerminatingRetained {

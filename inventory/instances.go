@@ -125,7 +125,7 @@ func (s *survey) judgeStrays() {
 			continue
 		}
 		f := Finding{
-			Kind: InstanceWithoutGroup, Resource: instanceResource("", id), Since: i.launched,
+			Kind: KindInstanceWithoutGroup, Resource: instanceResource("", id), Since: i.launched,
 			Evidence: fmt.Sprintf("it is %s with the cluster's tags, and in no group", i.state), Remedy: describeInstanceCommand(id),
 		}
 		if n := s.nodeOf[id]; n != nil {

@@ -35,7 +35,7 @@ func (s *survey) judgeMember(member asg.Instance, doubt string, groupHasJoined b
 		return // too new to tell, or its group will soon notice
 	}
 	f := Finding{
-		Kind: InstanceWithoutNode, Resource: instanceResource(member.Group, member.ID), Since: i.launched,
+		Kind: KindInstanceWithoutNode, Resource: instanceResource(member.Group, member.ID), Since: i.launched,
 		Evidence: "it is in service and no Node has its id", Remedy: terminateCommand(member.ID), Repairable: true,
 	}
 	if watched {

@@ -83,7 +83,7 @@ func (s *survey) judgeNodegroups() {
 		createFailed := n.Status == types.NodegroupStatusCreateFailed
 		failed := createFailed || n.Status == types.NodegroupStatusDeleteFailed || n.Status == types.NodegroupStatusDegraded
 
-		f, marked := markFinding(mark, AbandonedNodegroup, resource, "create")
+		f, marked := markFinding(mark, KindAbandonedNodegroup, resource, "create")
 		switch {
 		case n.Status == types.NodegroupStatusDeleting, mark.State == belay.MarkLive:
 			continue
@@ -91,7 +91,7 @@ func (s *survey) judgeNodegroups() {
 			f.Evidence += "; " + status.Error()
 			f.Repairable = f.Repairable && createFailed
 		case failed:
-			f.Kind, f.Evidence = FailedNodegroup, status.Error()
+			f.Kind, f.Evidence = KindFailedNodegroup, status.Error()
 		default:
 			continue
 		}
@@ -99,7 +99,7 @@ func (s *survey) judgeNodegroups() {
 			f.Since = aws.ToTime(cmp.Or(n.ModifiedAt, n.CreatedAt))
 		}
 		verb := "describe-nodegroup"
-		if createFailed && f.Kind != Doubt {
+		if createFailed && f.Kind != KindDoubt {
 			verb = "delete-nodegroup"
 		}
 		f.Remedy = remedy.Command("aws", "eks", verb, "--cluster-name", s.scope.Cluster, "--nodegroup-name", name)

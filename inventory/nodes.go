@@ -106,7 +106,7 @@ func notEC2(providerID string) bool {
 func (s *survey) cordonOf(in *corev1.Node) (Finding, bool) {
 	resource := belay.Resource{Kind: belay.KindCordon, ID: in.Name}
 	if m := drain.ReadMark(in); m.State != belay.MarkNone {
-		f, ok := markFinding(m.Mark, AbandonedCordon, resource, "drain")
+		f, ok := markFinding(m.Mark, KindAbandonedCordon, resource, "drain")
 		f.Since, f.Remedy = m.Since, m.Remedy
 		if m.Doomed {
 			f.Evidence, f.Remedy = "its drain left it so because its instance is to be taken away", describeNodeCommand(in.Name)
@@ -114,7 +114,7 @@ func (s *survey) cordonOf(in *corev1.Node) (Finding, bool) {
 		return f, ok
 	}
 
-	f := Finding{Kind: UnmarkedCordon, Resource: resource}
+	f := Finding{Kind: KindUnmarkedCordon, Resource: resource}
 	if in.Spec.Unschedulable {
 		f.Evidence, f.Remedy = "it is cordoned, and not by belay", remedy.Command("kubectl", "uncordon", in.Name)
 	}
@@ -147,7 +147,7 @@ func (s *survey) judgeNodes() {
 		}
 		if whole && n.unidentified && s.past(n.created, s.options.Grace) {
 			s.add(Finding{
-				Kind: Doubt, Resource: nodeResource(n.name), Since: n.created, Remedy: describeNodeCommand(n.name),
+				Kind: KindDoubt, Resource: nodeResource(n.name), Since: n.created, Remedy: describeNodeCommand(n.name),
 				Evidence: "its provider ID names no instance, so no instance can be shown to lack a Node",
 			})
 		}
@@ -174,7 +174,7 @@ func (s *survey) instanceGone(n node) bool {
 
 func (s *survey) judgeGone(n node) {
 	f := Finding{
-		Kind: NodeWithoutInstance, Resource: nodeResource(n.name), Since: n.changed, Repairable: true,
+		Kind: KindNodeWithoutInstance, Resource: nodeResource(n.name), Since: n.changed, Repairable: true,
 		Evidence: fmt.Sprintf("its instance, %s, is terminated", n.instance), Remedy: remedy.Command("kubectl", "delete", "node", n.name),
 	}
 	_, listed := s.instances[n.instance]

@@ -62,7 +62,7 @@ func TestNodeThatNamesNoInstanceStopsEveryTermination(t *testing.T) {
 			w.kube.AddNode("working", func(n *corev1.Node) { n.Spec.ProviderID = providerID })
 
 			doubt := w.requireLeftAlone("doubt " + ids[0]).Findings[0]
-			require.Equal(t, inventory.InstanceWithoutNode, doubt.Suspected)
+			require.Equal(t, inventory.KindInstanceWithoutNode, doubt.Suspected)
 			require.Contains(t, doubt.Evidence, "Node working")
 			require.NotContains(t, doubt.Remedy, "terminate")
 

@@ -15,17 +15,17 @@ import (
 func (p *pass) repair(ctx context.Context, f Finding) (bool, error) {
 	var undone []belay.Resource
 	switch f.Kind {
-	case InstanceWithoutNode:
+	case KindInstanceWithoutNode:
 		return p.terminate(ctx, f)
-	case NodeWithoutInstance:
+	case KindNodeWithoutInstance:
 		return p.deleteNode(ctx, f)
-	case AbandonedCycle:
+	case KindAbandonedCycle:
 		report, err := p.cycles.Recover(ctx, p.first.cycleOf[f.Resource], func(o *cycle.CycleOptions) { o.OnEvent = p.op.Forward })
 		if err != nil {
 			return false, err
 		}
 		undone = report.Undone
-	case AbandonedCordon:
+	case KindAbandonedCordon:
 		status, err := p.drains.Recover(ctx, f.Resource.ID, func(o *drain.DrainOptions) { o.OnEvent = p.op.Forward })
 		if errors.Is(err, belay.ErrNotFound) {
 			return false, nil // as when undoing a cycle has just removed the Node
@@ -34,7 +34,7 @@ func (p *pass) repair(ctx context.Context, f Finding) (bool, error) {
 			return false, err
 		}
 		undone = append(undone, f.Resource)
-	case AbandonedNodegroup:
+	case KindAbandonedNodegroup:
 		recovery, err := p.nodegroups.Recover(ctx, f.Resource.Scope, f.Resource.ID, func(o *nodegroup.DeleteOptions) { o.OnEvent = p.op.Forward })
 		if err != nil || !recovery.Deleted {
 			return false, err

@@ -71,7 +71,7 @@ type task []*Finding
 
 func (t task) record(outcome Outcome, reason string) {
 	for _, f := range t {
-		f.Outcome, f.Reason = outcome, reason
+		f.Outcome, f.Message = outcome, reason
 	}
 }
 
@@ -85,7 +85,7 @@ func (p *pass) choose(findings []Finding) (tasks []task) {
 			if f.Kind != kind || !f.Repairable || !slices.Contains(p.o.Kinds, kind) {
 				continue
 			}
-			if group := p.first.cycleOf[f.Resource]; kind == AbandonedCycle {
+			if group := p.first.cycleOf[f.Resource]; kind == KindAbandonedCycle {
 				if t, ok := cycles[group]; ok {
 					tasks[t] = append(tasks[t], f)
 					continue

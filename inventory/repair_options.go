@@ -47,9 +47,9 @@ func (o *RepairOptions) clean(manager Options) error {
 		switch o.Kinds[i] = kind; {
 		case !slices.Contains(RepairableKinds(), kind):
 			return errclass.Invalid("Kinds", fmt.Sprintf("%q is not one of %v", given, RepairableKinds()))
-		case kind == AbandonedNodegroup && manager.EKS == nil:
+		case kind == KindAbandonedNodegroup && manager.EKS == nil:
 			return errclass.Invalid("Kinds", fmt.Sprintf("%s needs an EKS client", kind))
-		case kind != AbandonedNodegroup && manager.Kubernetes == nil:
+		case kind != KindAbandonedNodegroup && manager.Kubernetes == nil:
 			return errclass.Invalid("Kinds", fmt.Sprintf("%s needs a Kubernetes client", kind))
 		}
 	}

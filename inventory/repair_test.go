@@ -159,7 +159,7 @@ func TestDeniedTerminateChangesNothing(t *testing.T) {
 		report, err := w.manager().Repair(t.Context(), everything)
 		require.ErrorIs(t, err, belay.ErrDenied)
 		require.NotErrorAs(t, err, new(*belay.Error))
-		require.Contains(t, report.Findings[0].Reason, terminate)
+		require.Contains(t, report.Findings[0].Message, terminate)
 	})
 }
 
@@ -204,9 +204,9 @@ func TestBadRepairOptionsAreRefusedBeforeAnyCall(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		bare := w.manager(func(o *inventory.Options) { o.Kubernetes, o.EKS = nil, nil })
 		for says, o := range map[string]inventory.RepairOptions{
-			`"doubt" is not one of`:     {Kinds: []inventory.Kind{inventory.Doubt}},
-			"needs a Kubernetes client": {Kinds: []inventory.Kind{inventory.InstanceWithoutNode}},
-			"needs an EKS client":       {Kinds: []inventory.Kind{inventory.AbandonedNodegroup}},
+			`"doubt" is not one of`:     {Kinds: []inventory.Kind{inventory.KindDoubt}},
+			"needs a Kubernetes client": {Kinds: []inventory.Kind{inventory.KindInstanceWithoutNode}},
+			"needs an EKS client":       {Kinds: []inventory.Kind{inventory.KindAbandonedNodegroup}},
 			"MaxRepairs: -1":            {MaxRepairs: -1},
 			"MaxShare: 10":              {MaxShare: 10},
 			"MaxShare: NaN":             {MaxShare: math.NaN()},

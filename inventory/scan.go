@@ -47,8 +47,8 @@ func (m *Manager) Scan(ctx context.Context, opts ...func(*ScanOptions)) (_ *Repo
 // survey is one look at the scope, and what it shows.
 type survey struct {
 	*Manager
-	op    *observe.Op
-	taken time.Time
+	op      *observe.Op
+	started time.Time
 
 	groups    []asg.Group
 	members   *asg.Snapshot // may hold groups that are not in scope: see member
@@ -67,7 +67,7 @@ func (m *Manager) survey(ctx context.Context, op *observe.Op, timeout time.Durat
 	ctx, cancel := poll.WithTimeout(ctx, timeout)
 	defer cancel()
 	s := &survey{
-		Manager: m, op: op, taken: time.Now(),
+		Manager: m, op: op, started: time.Now(),
 		leases: map[string]belay.Mark{}, instances: map[string]instance{}, cycleOf: map[belay.Resource]string{},
 	}
 	// Nodes come as late as they can, so that one which has just registered is seen.
@@ -98,11 +98,11 @@ func compareFindings(a, b Finding) int {
 func (s *survey) add(f Finding) { s.findings = append(s.findings, f) }
 
 // past reports whether t is known, and was at least d before the scan began.
-func (s *survey) past(t time.Time, d time.Duration) bool { return !t.IsZero() && s.taken.Sub(t) >= d }
+func (s *survey) past(t time.Time, d time.Duration) bool { return !t.IsZero() && s.started.Sub(t) >= d }
 
 func (s *survey) report() *Report {
 	r := &Report{
-		Taken: s.taken, Groups: len(s.groups), Nodes: len(s.nodes),
+		Started: s.started, Groups: len(s.groups), Nodes: len(s.nodes),
 		Unchecked: s.options.unchecked(), Findings: append([]Finding{}, s.findings...),
 	}
 	for _, g := range s.groups {
@@ -148,9 +148,9 @@ func markFinding(m belay.Mark, abandoned Kind, r belay.Resource, operation strin
 			f.Evidence = fmt.Sprintf("its %s could not finish its undo", operation)
 		}
 	case belay.MarkHeld:
-		f.Kind, f.Evidence = Held, fmt.Sprintf("its %s left it so on purpose", operation)
+		f.Kind, f.Evidence = KindHeld, fmt.Sprintf("its %s left it so on purpose", operation)
 	case belay.MarkUnreadable:
-		f.Kind, f.Suspected, f.Evidence = Doubt, abandoned, m.Problem
+		f.Kind, f.Suspected, f.Evidence = KindDoubt, abandoned, m.Problem
 	default:
 		return f, false
 	}

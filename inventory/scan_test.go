@@ -125,7 +125,7 @@ func TestInstanceThatAnotherToolDetachedIsFoundWithoutKubernetes(t *testing.T) {
 		w.deleteNodes(ids[1])
 		report := w.scan(func(o *inventory.Options) { o.Kubernetes = nil })
 		require.Equal(t, []string{"instance-without-group " + ids[0]}, summary(report))
-		require.Contains(t, report.Unchecked, inventory.InstanceWithoutNode)
+		require.Contains(t, report.Unchecked, inventory.KindInstanceWithoutNode)
 	})
 }
 

@@ -111,7 +111,7 @@ func (w *updating) send(ctx context.Context) error {
 		w.unsure = true
 		return errors.New("EKS accepted the update, but gave no id for it")
 	}
-	w.update.ID, w.update.Requested = *begun.Id, time.Now()
+	w.update.ID, w.update.Started = *begun.Id, time.Now()
 	w.op.Step(ctx, StepUpdate, "EKS accepted update "+w.update.ID)
 	return w.judge(ctx, begun)
 }
@@ -138,7 +138,7 @@ func (w *updating) look(ctx context.Context) error {
 	out, err := w.client.DescribeUpdate(ctx, &eks.DescribeUpdateInput{Name: &u.Cluster, NodegroupName: &u.Nodegroup, UpdateId: &u.ID})
 	err = awserr.Wrap("eks:DescribeUpdate", err)
 	switch {
-	case errors.Is(err, belay.ErrNotFound) && time.Since(u.Requested) < readLag:
+	case errors.Is(err, belay.ErrNotFound) && time.Since(u.Started) < readLag:
 	case err != nil:
 		return err
 	case out != nil && out.Update != nil:

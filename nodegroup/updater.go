@@ -62,8 +62,8 @@ type Update struct {
 	ID        string             `json:"id"`
 	Type      types.UpdateType   `json:"type"`
 	Status    types.UpdateStatus `json:"status"`
-	// Requested is when EKS answered the request, by this machine's clock.
-	Requested time.Time `json:"requested"`
+	// Started is when EKS answered the request, by this machine's clock.
+	Started time.Time `json:"started"`
 }
 
 // Scale sets the sizes that are not nil, and waits for the update to succeed. That

@@ -63,7 +63,7 @@ func (g nodeGroup) Nodes(ctx context.Context) (instances []asg.Instance, failed 
 	if len(failures) == 0 {
 		return group.Instances, 0, "", err
 	}
-	return group.Instances, group.Unlaunched(), failures[0].Reason, nil
+	return group.Instances, group.Unlaunched(), failures[0].Message, nil
 }
 
 // IncreaseSize stops at the size that the caller meant, should the cache be behind.

@@ -101,7 +101,7 @@ func (s settings) expand(names []string) (kinds []inventory.Kind) {
 			continue
 		}
 		kinds = append(kinds, slices.DeleteFunc(inventory.RepairableKinds(), func(k inventory.Kind) bool {
-			if k == inventory.AbandonedNodegroup {
+			if k == inventory.KindAbandonedNodegroup {
 				return s.noEKS
 			}
 			return s.noKubernetes

@@ -36,14 +36,14 @@ func show(out io.Writer, r *inventory.Report, asJSON bool) error {
 		}
 		if f.Repairable {
 			repair = "on request"
-		} else if f.Kind == inventory.Held {
+		} else if f.Kind == inventory.KindHeld {
 			repair = "not needed"
 		}
 		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\n", i+1, f.Kind, oneLine(f.Resource.String()), age, cmp.Or(string(f.Outcome), repair))
 
 		fmt.Fprintf(&details, "\n%d. %s\n", i+1, oneLine(f.Evidence))
-		if f.Reason != "" {
-			fmt.Fprintf(&details, "   %s: %s\n", f.Outcome, oneLine(f.Reason))
+		if f.Message != "" {
+			fmt.Fprintf(&details, "   %s: %s\n", f.Outcome, oneLine(f.Message))
 		}
 		if needsAttention(f) {
 			fmt.Fprintf(&details, "   $ %s\n", oneLine(f.Remedy))

@@ -106,7 +106,7 @@ func (req *request) flags() *flag.FlagSet {
 	flags.BoolVar(&req.drain.AllowUnmanaged, "allow-unmanaged", false, "remove pods that have no controller")
 	flags.BoolVar(&req.drain.AllowEmptyDir, "allow-empty-dir", false, "remove pods whose emptyDir data will be lost")
 
-	flags.DurationVar(&req.cycle.Timeout, "timeout", 45*time.Minute, "how long a batch may take")
+	flags.DurationVar(&req.cycle.BatchTimeout, "timeout", 45*time.Minute, "how long a batch may take")
 	flags.DurationVar(&req.cycle.ReadyTimeout, "ready-timeout", 15*time.Minute, "how long to wait for Ready replacements")
 	flags.DurationVar(&req.cycle.UndoTimeout, "undo-timeout", 15*time.Minute, "how long undoing a batch may take")
 	flags.DurationVar(&req.cycle.ExpireAfter, "expire-after", 5*time.Minute, "how long after being killed this run is taken for dead")

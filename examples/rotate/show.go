@@ -23,7 +23,7 @@ func showPlan(out *log.Logger, plan cycle.Report) {
 		}
 	}
 	for _, node := range plan.Skipped {
-		out.Printf("Skipping %s: %s", node, node.Reason)
+		out.Printf("Skipping %s: %s", node, node.Message)
 	}
 	for _, d := range plan.Drains {
 		for _, blocker := range d.Blockers {

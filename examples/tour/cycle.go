@@ -56,7 +56,7 @@ func crashScenario() scenario {
 			p.untilKilled(ctx, cycleWithBelay)
 			p.say("waiting for the dead process's claim to run out")
 			time.Sleep(markLasts + 11*tick) // its deadline is rounded up to a second
-			return repair(ctx, p, inventory.AbandonedCycle)
+			return repair(ctx, p, inventory.KindAbandonedCycle)
 		},
 		left: strandedInstances,
 	}

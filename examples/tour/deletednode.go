@@ -23,7 +23,7 @@ func deletedNodeScenario() scenario {
 			w.cluster.DeleteNode(w.cluster.NodeName(ids[0]))
 		},
 		obvious: trustTheGroup,
-		belay:   func(ctx context.Context, p *program) error { return repair(ctx, p, inventory.InstanceWithoutNode) },
+		belay:   func(ctx context.Context, p *program) error { return repair(ctx, p, inventory.KindInstanceWithoutNode) },
 		left:    strandedInstances,
 	}
 }

@@ -78,7 +78,7 @@ func undone(mode func(*cycle.CycleOptions)) func(*World) {
 		id := w.group(belaytest.Group{Desired: 1, Protect: true})[0]
 		w.Cloud.UpdateGroup("web", func(g *belaytest.Group) { g.Protect = false })
 		w.stuck(id)
-		_, err := w.patientCycler().Cycle(w.T.Context(), "web", cycle.Selector{All: true}, mode, func(o *cycle.CycleOptions) { o.Timeout = 2 * time.Minute })
+		_, err := w.patientCycler().Cycle(w.T.Context(), "web", cycle.Selector{All: true}, mode, func(o *cycle.CycleOptions) { o.BatchTimeout = 2 * time.Minute })
 		require.ErrorIs(w.T, err, belay.ErrTimeout)
 		require.Empty(w.T, belay.Leftovers(err))
 		w.requirePutBack(id)

@@ -25,7 +25,7 @@ func drainUses() []Use {
 	}
 }
 
-func everyMark(o *drain.DrainOptions) { o.Taint, o.LeaveLoadBalancers = true, true }
+func everyMark(o *drain.DrainOptions) { o.Taint, o.ExcludeFromLoadBalancers = true, true }
 
 func cordon(w *World) {
 	id := w.group(belaytest.Group{Desired: 1})[0]

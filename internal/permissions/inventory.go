@@ -28,12 +28,12 @@ func inventoryUses() []Use {
 		},
 		{Name: "inventory/node groups", Needs: []string{"inventory.DeleteNodegroups"}, Beside: leased, Slow: []func(*World){func(w *World) {
 			w.abandonNodegroup()
-			w.repair(inventory.AbandonedNodegroup)
+			w.repair(inventory.KindAbandonedNodegroup)
 			require.Empty(w.T, w.Cloud.Nodegroups())
 		}}},
 		{Name: "inventory/cycles", Beside: slices.Concat(leased, cycleGrants(), detachGrants()), Slow: []func(*World){func(w *World) {
 			id := w.abandonCycle(func(o *cycle.CycleOptions) { o.Detach = true })
-			w.repair(inventory.AbandonedCycle)
+			w.repair(inventory.KindAbandonedCycle)
 			w.requirePutBack(id)
 		}}},
 	}
@@ -97,5 +97,5 @@ func repairLosesTheRace(w *World) {
 	time.Sleep(time.Hour)
 	w.deleteNode(id)
 	w.Cloud.Inject(belaytest.Before("autoscaling:DescribeAutoScalingGroups", func() { w.scaleIn(id) }).On("web").Once())
-	w.repair(inventory.InstanceWithoutNode)
+	w.repair(inventory.KindInstanceWithoutNode)
 }

@@ -78,7 +78,7 @@ func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, f
 func cycleOptions(detach bool) func(*cycle.CycleOptions) {
 	return func(o *cycle.CycleOptions) {
 		o.Detach, o.RaiseMax, o.Drain = detach, true, briefly
-		o.Timeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
+		o.BatchTimeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
 	}
 }
 

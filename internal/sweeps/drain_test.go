@@ -18,7 +18,7 @@ import (
 )
 
 func thorough(o *drain.DrainOptions) {
-	o.Timeout, o.UndoTimeout, o.Taint, o.LeaveLoadBalancers = 2*time.Minute, time.Minute, true, true
+	o.Timeout, o.UndoTimeout, o.Taint, o.ExcludeFromLoadBalancers = 2*time.Minute, time.Minute, true, true
 }
 
 // threeNodes has pods under a budget on n1, an admin's cordon on n2, and room on a third.

@@ -36,7 +36,7 @@ func repairAll(c *cluster.Cluster) func(*inventory.RepairOptions) {
 	return func(o *inventory.RepairOptions) {
 		o.Kinds, o.Apply, o.MaxShare, o.Timeout = inventory.RepairableKinds(), true, 1, 20*time.Minute
 		if c == nil {
-			o.Kinds = []inventory.Kind{inventory.AbandonedNodegroup}
+			o.Kinds = []inventory.Kind{inventory.KindAbandonedNodegroup}
 		}
 	}
 }

@@ -18,7 +18,7 @@ func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termina
 		o.Timeout = max(time.Until(end), time.Second)
 		o.AllowUnmanaged, o.AllowEmptyDir = true, true
 		// A fleet can be only cordoned all at once, and must go on serving.
-		o.LeaveLoadBalancers = h.options.Actions[n.Kind] == ActionDrain
+		o.ExcludeFromLoadBalancers = h.options.Actions[n.Kind] == ActionDrain
 		// An unhealthy instance's dead kubelet must not keep it for as long as the hook allows.
 		o.SkipTerminatingAfter = time.Minute
 		switch {

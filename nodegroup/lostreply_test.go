@@ -22,7 +22,7 @@ func TestLostCreateReplyStillGivesOneGroup(t *testing.T) {
 }
 
 func TestGroupProvenOursAfterALostReplyIsRolledBack(t *testing.T) {
-	eitherWay(t, ignoreTokens, func(t *testing.T, w world) {
+	eitherWay(t, ignoreTokens, func(_ *testing.T, w world) {
 		w.failCreate()
 		w.Inject(belaytest.LoseReply(create).Once())
 		w.requireRolledBack(w.create())
@@ -62,7 +62,7 @@ func TestUnprovableGroupIsNamedAndNotDeleted(t *testing.T) {
 
 func TestOneNegativeReadDoesNotSettleALostReply(t *testing.T) {
 	t.Run("it appears", func(t *testing.T) {
-		simulate(t, func(t *testing.T, w world) {
+		simulate(t, func(_ *testing.T, w world) {
 			w.Inject(belaytest.ApplyLate(create, 20*time.Second).Once())
 			w.requireRolledBack(w.createUntil(100 * time.Millisecond))
 		})

@@ -239,7 +239,7 @@ func TestQuickPollingDoesNotMistakeLagForDisappearance(t *testing.T) {
 }
 
 func TestEndlessTimeoutStillRollsBack(t *testing.T) {
-	simulate(t, func(t *testing.T, w world) {
+	simulate(t, func(_ *testing.T, w world) {
 		w.failCreate()
 		w.requireRolledBack(w.create(timeout(math.MaxInt64)))
 	})

@@ -51,6 +51,7 @@ func BenchmarkDrain(b *testing.B) {
 }
 
 func (c drainCase) measure(b *testing.B, empty func(*testing.B, kubernetes.Interface, string)) time.Duration {
+	b.Helper()
 	cp := stack.Kubernetes(b)
 	cp.AddNode(b, "old", "")
 	cp.AddNode(b, "new", "")
@@ -76,12 +77,14 @@ func (c drainCase) measure(b *testing.B, empty func(*testing.B, kubernetes.Inter
 }
 
 func drainWithBelay(b *testing.B, client kubernetes.Interface, node string) {
+	b.Helper()
 	_, err := drain.New(client).Drain(b.Context(), node)
 	require.NoError(b, err)
 }
 
 // drainWithKubectl does what the command does, with its 5 s pause after a refusal.
 func drainWithKubectl(b *testing.B, client kubernetes.Interface, name string) {
+	b.Helper()
 	helper := &kubectl.Helper{
 		Ctx: b.Context(), Client: client, GracePeriodSeconds: -1, IgnoreAllDaemonSets: true,
 		EvictErrorRetryDelay: 5 * time.Second, Out: io.Discard, ErrOut: io.Discard,

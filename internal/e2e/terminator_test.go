@@ -99,7 +99,7 @@ func newTerminatorSite(t *testing.T) *terminatorSite {
 	s.hooks = &hookProxy{moto: moto, beats: map[string]int{}, results: map[string]string{}}
 	proxy := httptest.NewServer(s.hooks)
 	t.Cleanup(proxy.Close)
-	s.env, s.sqs = append(s.aws.Env, "AWS_ENDPOINT_URL="+proxy.URL), sqs.NewFromConfig(s.aws.Config)
+	s.env, s.sqs = slices.Concat(s.aws.Env, []string{"AWS_ENDPOINT_URL=" + proxy.URL}), sqs.NewFromConfig(s.aws.Config)
 	return s
 }
 

@@ -18,7 +18,8 @@ var (
 	ErrExists = errors.New("already exists")
 	// ErrNotFound is a resource that the service says is not there. An outage is never ErrNotFound.
 	ErrNotFound = errors.New("not found")
-	// ErrConflict is a resource that another operation holds, or has changed under this one.
+	// ErrConflict is a resource that another operation holds or has changed under this
+	// one, or whose state does not allow it.
 	ErrConflict = errors.New("conflict")
 	// ErrTimeout is a deadline that passed, whether an option's or the context's.
 	ErrTimeout = errors.New("timed out")
@@ -41,7 +42,7 @@ func classes() []class {
 // Code returns one word for err's class, for a host that stores or sends errors as
 // text, such as in a Kubernetes status. It is the first that matches of "Canceled",
 // "Timeout", "Denied", "Invalid", "Exists", "NotFound" and "Conflict". For any
-// other error it is "Failed", and for nil it is empty.
+// other error it is "Failed", and for nil it is empty. Later releases may add words.
 func Code(err error) string {
 	if err == nil {
 		return ""
@@ -87,7 +88,7 @@ func (e *Error) Error() string {
 // Unwrap returns the cause alone, so that a failure to undo can't be mistaken for it.
 func (e *Error) Unwrap() error { return e.Cause }
 
-// LeftState says how a [Leftover] stands.
+// LeftState says how a [Leftover] stands. Later releases may add states.
 type LeftState string
 
 // The states of a leftover.

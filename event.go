@@ -19,7 +19,8 @@ const (
 
 // Event reports an operation's progress: each step, each poll and each retry,
 // during undo too. An operation makes one call to its OnEvent option at a time,
-// and waits for it, so the callback should be quick.
+// and waits for it, so the callback should be quick. Parts that work in the background,
+// such as the cache in asg and inventory's Run, may call back concurrently.
 type Event struct {
 	// Op is the operation without its subject, such as "create node group".
 	Op       string

@@ -2,15 +2,16 @@ package belay
 
 import "time"
 
-// MarkState says how the mark on a resource stands.
+// MarkState says how the mark on a resource stands. Later releases may add states.
 type MarkState string
 
-// The states of a mark.
+// The states of a mark. Only a cycle's Lease, whose owner rechecks it before each
+// change, is abandoned with no margin.
 const (
 	MarkNone       MarkState = ""           // there is no mark
 	MarkLive       MarkState = "live"       // its operation may still be running
 	MarkHeld       MarkState = "held"       // its end state is meant to last, so it is never repaired
-	MarkAbandoned  MarkState = "abandoned"  // its operation is past its deadline, and may be recovered
+	MarkAbandoned  MarkState = "abandoned"  // its operation is past its deadline by a margin of 2 minutes for clock skew, and may be recovered
 	MarkUnreadable MarkState = "unreadable" // damaged, or from a newer belay, so it is left alone
 )
 

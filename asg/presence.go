@@ -1,6 +1,6 @@
 package asg
 
-// Presence is what a [Cache] knows of an instance.
+// Presence is what a [Cache] knows of an instance. Later releases may add values.
 type Presence string
 
 const (

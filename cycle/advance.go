@@ -165,7 +165,7 @@ func (j *job) finish(ctx context.Context) (belay.Progress, error) {
 		if err := j.hold(ctx); err != nil {
 			return next(err)
 		}
-		return next(&belay.Error{Op: j.op.String(), Cause: errclass.Final(j.tally(ErrStopped)), Left: append(left, j.keptMark(ErrStopped))})
+		return next(&belay.Error{Op: j.op.String(), Cause: errclass.Final(j.tally(ErrStopped), context.Canceled), Left: append(left, j.keptMark(ErrStopped))})
 	}
 	if err := j.unmarkGroup(ctx); err != nil {
 		return next(err)

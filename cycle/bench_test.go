@@ -74,7 +74,7 @@ func sumOfLongest(times map[string]time.Duration, ids []string) (sum time.Durati
 
 func withBelay(t *testing.T, f *fleet) []string {
 	report, err := newManager(f.NewProcess(), f.cluster).Cycle(t.Context(), group, all, batchOf(benchBatch), func(o *cycle.CycleOptions) {
-		o.Drain = func(d *drain.DrainOptions) { d.AllowUnmanaged = true }
+		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { d.AllowUnmanaged = true }
 	})
 	require.NoError(t, err)
 	return idsOf(report.Replaced)

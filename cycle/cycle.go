@@ -18,9 +18,10 @@ import (
 //
 // A full group, a node of another group, or a pod in the first batch that may not
 // be removed fails it before any change, as does another cycle of the group, with
-// [belay.ErrConflict]. After a later failure or a cancellation it takes the current
-// batch back: it lifts its cordons and guards, attaches what it detached, drains and
-// terminates the replacements that are then spare, and puts the maximum back.
+// [belay.ErrConflict]. It takes the current batch back after a later failure, unless
+// KeepOnFailure is set, and after a cancellation, unless Key or KeepOnFailure is set:
+// it lifts its cordons and guards, attaches what it detached, drains and terminates
+// the replacements that are then spare, and puts the maximum back.
 func (m *Manager) Cycle(ctx context.Context, group string, nodes Selector, opts ...func(*CycleOptions)) (_ Report, err error) {
 	ctx, j, err := m.begin(ctx, opName, group, opts)
 	defer j.op.End(ctx, &err)

@@ -65,7 +65,8 @@ const (
 	StepRemoved belay.Step = "removed"  // an instance is terminating and its Node is deleted; Detail is a [Node]
 )
 
-// ErrStopped is a cycle that [CycleOptions.Stop] ended between two batches.
+// ErrStopped is a cycle that [CycleOptions.Stop] ended between two batches. The
+// error also matches [context.Canceled], but is not [belay.Retryable].
 var ErrStopped = errors.New("stopped on request")
 
 // Options configures a [Manager].

@@ -37,9 +37,14 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	Healthy func(context.Context, *corev1.Node) (bool, error)
 	// BeforeTerminate is asked in the same way about each old node, once it is drained.
 	BeforeTerminate func(context.Context, Node) (bool, error)
-	// Drain sets the options of each drain. Those that name the Node or its cordon's
-	// owner are overwritten. It is called often, from several goroutines. Nil keeps the defaults.
-	Drain func(*drain.DrainOptions)
+	// Drain sets the options of a node's drain: an old node's, or a spare
+	// replacement's. It is called often, from several goroutines. Nil keeps the defaults.
+	//
+	// UID, ProviderID, Key, ExpireAfter, Doomed, KeepOnFailure, DryRun and OnEvent are
+	// overwritten. Setting DryRun, unless the cycle is a dry run too, fails with
+	// [belay.ErrInvalid]: before any change if it is set for a chosen node when the
+	// call begins, and otherwise before that node's next eviction.
+	Drain func(Node, *drain.DrainOptions)
 
 	// BatchTimeout bounds each batch. Only the context bounds a whole cycle. Zero means 45 minutes.
 	BatchTimeout time.Duration
@@ -88,6 +93,22 @@ func (o *CycleOptions) check() error {
 func (o *CycleOptions) batchSize(instances int) int {
 	const rounding = 1e-9 // 0.07 of 100 is a little over 7
 	return max(o.BatchSize, int(math.Ceil(o.BatchShare*float64(instances)-rounding)))
+}
+
+// drainOf returns the options that the caller wants for a node's drain.
+func (o *CycleOptions) drainOf(n Node) (d drain.DrainOptions) {
+	if o.Drain != nil {
+		o.Drain(n, &d)
+	}
+	return d
+}
+
+// checkDryRun refuses a drain that was asked to be a dry run, in a call that is none.
+func checkDryRun(node string, d drain.DrainOptions, dryRun bool) error {
+	if d.DryRun && !dryRun {
+		return errclass.Invalid("Drain", fmt.Sprintf("it sets DryRun for %s, but only the whole call can be a dry run", node))
+	}
+	return nil
 }
 
 func (o *CycleOptions) stopped() bool {

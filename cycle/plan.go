@@ -1,6 +1,7 @@
 package cycle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -44,7 +45,17 @@ func (j *job) resumable() error {
 	case j.Phase == phaseUndoing:
 		return conflict("the group's cycle is partly undone: finish undoing it")
 	}
-	return j.available()
+	return cmp.Or(j.available(), j.checkDrains())
+}
+
+// checkDrains asks for the drain options of every node that is still to be replaced.
+func (j *job) checkDrains() error {
+	for _, n := range slices.Concat(j.Batch.current(), j.Todo) {
+		if err := checkDryRun(n.String(), j.o.drainOf(n), j.o.DryRun); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // plan chooses the nodes, and refuses whatever is bound to fail.
@@ -90,6 +101,9 @@ func (j *job) plan(ctx context.Context, s Selector, input string) error {
 }
 
 func (j *job) vet(ctx context.Context) error {
+	if err := j.checkDrains(); err != nil {
+		return err
+	}
 	var all []*member
 	for _, n := range j.Todo {
 		all = append(all, j.oldMember(n))

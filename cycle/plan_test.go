@@ -65,7 +65,9 @@ func TestBadInputIsRefusedBeforeAnyChange(t *testing.T) {
 			{group, all, batchOf(-1), belay.ErrInvalid, "BatchSize: -1"},
 			{group, all, func(o *cycle.CycleOptions) { o.BatchShare = math.NaN() }, belay.ErrInvalid, "BatchShare"},
 			{group, all, func(o *cycle.CycleOptions) { o.BatchShare, o.BatchSize = 0.5, 1 }, belay.ErrInvalid, "BatchSize is set too"},
-			{group, all, func(o *cycle.CycleOptions) { o.Drain = func(d *drain.DrainOptions) { d.PodSelector = "((" } }, belay.ErrInvalid, "PodSelector"},
+			{group, all, func(o *cycle.CycleOptions) {
+				o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { d.PodSelector = "((" }
+			}, belay.ErrInvalid, "PodSelector"},
 			{group, all, func(o *cycle.CycleOptions) { o.ExpireAfter = time.Second }, belay.ErrInvalid, "three times the PollInterval"},
 			{group, all, batchOf(2), belay.ErrInvalid, "workers is full"},
 			{group, cycle.Selector{Labels: "a b"}, nil, belay.ErrInvalid, "Labels"},

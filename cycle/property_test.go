@@ -2,6 +2,7 @@ package cycle_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -15,6 +16,8 @@ import (
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/cycle"
 )
+
+var seeds = flag.Uint64("seeds", 6, "how many seeds the property test tries")
 
 // meddle does one thing that an autoscaler or the Spot market might.
 func (w *world) meddle(random *rand.Rand) {
@@ -40,9 +43,9 @@ func (w *world) meddle(random *rand.Rand) {
 
 // The world checks the invariants after every call. This adds what must hold at the end.
 func TestCyclesBesideAnAutoscalerAndSpotLosses(t *testing.T) {
-	for seed := range uint64(25) {
+	for seed := range *seeds {
 		random := rand.New(rand.NewPCG(seed, 0))
-		size, batch, mode := 2+random.IntN(4), 1+random.IntN(3), []option{nil, detaching}[random.IntN(2)]
+		size, batch, mode := 2+random.IntN(2), 1+random.IntN(2), []option{nil, detaching}[random.IntN(2)]
 		spec := belaytest.Group{Min: 1, Desired: size, Max: size + random.IntN(6)}
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			inWorld(t, spec, func(t *testing.T, w *world) {

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/ec2filter"
 	"github.com/belay/belay/internal/errclass"
 )
 
@@ -77,7 +77,7 @@ func (j *job) rebuild(ctx context.Context) error {
 	if err := j.lookAtGroup(ctx); err != nil {
 		return err
 	}
-	literal := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`).Replace(j.name)
+	literal := ec2filter.Literal(j.name)
 	if err := j.describeInstances(ctx, ec2types.Filter{Name: aws.String("tag:" + GroupTag), Values: []string{literal}}); err != nil {
 		return err
 	}

@@ -28,14 +28,19 @@ import (
 type RemoveOptions struct {
 	// Decrement lowers the group's desired size. Without it the group replaces the node.
 	Decrement bool
-	// Drain sets the options of the drain. Those that name the Node or its cordon's
-	// owner are overwritten. Nil keeps the defaults.
+	// Drain sets the options of the drain. It is called once. Nil keeps the defaults,
+	// with this call's Timeout and UndoTimeout.
+	//
+	// UID, ProviderID, Key, ExpireAfter, DryRun and OnEvent are overwritten. Setting
+	// DryRun, unless this call is a dry run too, fails with [belay.ErrInvalid] before
+	// any change.
 	Drain func(*drain.DrainOptions)
 	// Timeout bounds the call. Zero means 30 minutes.
 	Timeout time.Duration
 	// UndoTimeout bounds lifting the cordon after a failure. Zero means 2 minutes.
 	UndoTimeout time.Duration
 	// Key lets a repeat of the call, from any process, take over the cordon of one that died.
+	// A cancelled call still lifts its cordon.
 	Key string
 	// DryRun makes every check and returns the plan, but changes nothing.
 	DryRun bool
@@ -69,6 +74,13 @@ func (m *Manager) Remove(ctx context.Context, node string, opts ...func(*RemoveO
 	if err != nil {
 		return r.Removal, err
 	}
+	r.asked = drain.DrainOptions{Timeout: r.o.Timeout, UndoTimeout: r.o.UndoTimeout}
+	if r.o.Drain != nil {
+		r.o.Drain(&r.asked)
+	}
+	if err := checkDryRun(r.Name, r.asked, r.o.DryRun); err != nil {
+		return r.Removal, err
+	}
 	r.o.Key = "remove " + cmp.Or(r.o.Key, mark.New(opCycle, 0).Attempt)
 	ctx, cancel := poll.WithTimeout(ctx, r.o.Timeout)
 	defer cancel()
@@ -81,6 +93,7 @@ type removal struct {
 	m          *Manager
 	op         *observe.Op
 	o          RemoveOptions
+	asked      drain.DrainOptions // by o.Drain
 	providerID string
 }
 
@@ -133,10 +146,7 @@ func (r *removal) locate(ctx context.Context) error {
 }
 
 func (r *removal) draining(o *drain.DrainOptions) {
-	o.Timeout, o.UndoTimeout = r.o.Timeout, r.o.UndoTimeout
-	if r.o.Drain != nil {
-		r.o.Drain(o)
-	}
+	*o = r.asked
 	o.UID, o.ProviderID, o.Key, o.ExpireAfter = "", r.providerID, r.o.Key, r.o.Timeout
 	o.DryRun, o.OnEvent = r.o.DryRun, r.op.Forward
 }

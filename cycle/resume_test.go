@@ -79,6 +79,7 @@ func TestStopFinishesTheBatchAndHoldsTheRest(t *testing.T) {
 		report, err := w.Cycle(t.Context(), group, all, raising, once(cycle.StepBatch, func() { close(stop) }),
 			func(o *cycle.CycleOptions) { o.Stop = stop })
 		require.ErrorIs(t, err, cycle.ErrStopped)
+		require.ErrorIs(t, err, context.Canceled)
 		require.Equal(t, w.old[:1], idsOf(report.Replaced))
 		require.Equal(t, 2, w.Group(group).Max)
 

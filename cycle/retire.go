@@ -65,9 +65,11 @@ func (j *job) evict(ctx context.Context, m *member) (drain.Status, error) {
 	if m.Name == "" { // a replacement that has not joined
 		return drain.Status{Progress: belay.Progress{Done: true}}, nil
 	}
-	status, err := j.m.drainer.Evict(ctx, m.Name, j.draining(m))
-	var o drain.DrainOptions
-	j.draining(m)(&o)
+	o := j.o.drainOf(m.Node)
+	if err := checkDryRun(m.String(), o, false); err != nil {
+		return drain.Status{}, err
+	}
+	status, err := j.m.drainer.Evict(ctx, m.Name, j.pinned(m, o))
 	since := drain.ReadMark(j.nodes[m.InstanceID]).Since
 	if err == nil && !status.Done && o.Timeout > 0 && !since.IsZero() && time.Since(since) > o.Timeout {
 		err = timedOut(o.Timeout, fmt.Sprintf("waiting for %s to drain: %s", m, status.Blockers), nil)
@@ -91,10 +93,13 @@ func (j *job) drainKey() string { return "cycle " + j.Attempt }
 
 // draining returns the options of every drain call about the member.
 func (j *job) draining(m *member) func(*drain.DrainOptions) {
+	return j.pinned(m, j.o.drainOf(m.Node))
+}
+
+// pinned returns the caller's options, overwritten with those that are the cycle's to set.
+func (j *job) pinned(m *member, asked drain.DrainOptions) func(*drain.DrainOptions) {
 	return func(o *drain.DrainOptions) {
-		if j.o.Drain != nil {
-			j.o.Drain(o)
-		}
+		*o = asked
 		o.UID, o.ProviderID, o.Key, o.ExpireAfter = "", m.ProviderID, j.drainKey(), j.o.ExpireAfter
 		if j.Phase == phaseHeld {
 			o.ExpireAfter = 0

@@ -190,7 +190,7 @@ func TestUndoLeavesAnAdministratorsCordon(t *testing.T) {
 		w.block(0)
 		w.outside(func() { w.cluster.EditNode(w.name(0), func(n *corev1.Node) { n.Spec.Unschedulable = true }) })
 		_, err := w.Cycle(t.Context(), group, all, func(o *cycle.CycleOptions) {
-			o.Drain = func(d *drain.DrainOptions) { d.Timeout = 30 * time.Second }
+			o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { d.Timeout = 30 * time.Second }
 		})
 		require.ErrorContains(t, err, "timed out after 30s")
 		require.True(t, w.cluster.Node(w.name(0)).Spec.Unschedulable)

@@ -25,7 +25,7 @@ const (
 	StepBlocked  belay.Step = "blocked"  // a pod is held up for a new reason; Detail is a [Blocker]
 )
 
-// Errors to match with [errors.Is]. All but ErrRefused also match [belay.ErrConflict].
+// Errors to match with [errors.Is]. An error that matches one also matches [belay.ErrConflict].
 var (
 	// ErrRefused is a pod that the options don't allow to be removed, such as one with no controller.
 	ErrRefused = errors.New("refusing to remove pods")

@@ -44,7 +44,8 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 
 	// Key names the cordon's owner. A call with the same key, from any process,
 	// takes over the cordon or lifts it; any other gets [belay.ErrConflict]. Calls
-	// with no key share the held cordons that were made with none.
+	// with no key share the held cordons that were made with none. A cancelled
+	// drain still lifts its cordon, unless KeepOnFailure or Doomed is set.
 	Key string
 	// ExpireAfter gives the cordon a deadline this far ahead wherever it would
 	// otherwise be held, so that it is found abandoned if the caller dies. Cordon

@@ -54,6 +54,7 @@ func TestPodsThatWouldBeLostStopTheDrainBeforeAnyChange(t *testing.T) {
 		report, err := w.drain(s.refuses)
 
 		require.ErrorIs(t, err, drain.ErrRefused)
+		require.ErrorIs(t, err, belay.ErrConflict)
 		assertUnchanged(t, err)
 		assert.False(t, belay.Retryable(err))
 		assert.ErrorContains(t, err, "pod "+pod+": ")

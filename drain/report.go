@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
 )
 
 // Report says what a call found on a node and did there, as far as it got.
@@ -46,22 +47,31 @@ type Status struct {
 type Result struct {
 	Report
 	// Err is what [Manager.Drain] would have returned.
-	Err error `json:"-"`
+	Err error
 }
 
-// MarshalJSON writes the report, with the text of Err as "error".
+type resultJSON struct {
+	Report
+	Err errclass.JSON `json:"error,omitzero"`
+}
+
+// MarshalJSON writes the report, with Err as "error" in the form of a [belay.Event]'s.
 func (r Result) MarshalJSON() ([]byte, error) {
-	flat := struct {
-		Report
-		Error string `json:"error,omitempty"`
-	}{Report: r.Report}
-	if r.Err != nil {
-		flat.Error = r.Err.Error()
-	}
-	return json.Marshal(flat)
+	return json.Marshal(resultJSON{r.Report, errclass.JSON{Err: r.Err}})
 }
 
-// Action is what a drain means to do with a pod.
+// UnmarshalJSON reads what MarshalJSON wrote. Err keeps its text, the root package's
+// classes and [belay.Retryable], but not its type or its [belay.Leftovers].
+func (r *Result) UnmarshalJSON(data []byte) error {
+	var j resultJSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return err
+	}
+	*r = Result{j.Report, j.Err.Err}
+	return nil
+}
+
+// Action is what a drain means to do with a pod. Later releases may add actions.
 type Action string
 
 // The actions.
@@ -88,7 +98,7 @@ const (
 	ReasonFilter      Reason = "filter"       // the caller's Filter decided
 )
 
-// Outcome is what a call did to a pod.
+// Outcome is what a call did to a pod. Later releases may add outcomes.
 type Outcome string
 
 // The outcomes.

@@ -181,7 +181,7 @@ func (r *roster) refusal() error {
 	if len(pods) == 0 {
 		return nil
 	}
-	return errclass.Final(fmt.Errorf("%w: %s", ErrRefused, summary(pods, "; ")))
+	return errclass.Final(fmt.Errorf("%w: %s", ErrRefused, summary(pods, "; ")), belay.ErrConflict)
 }
 
 func (r *roster) report() []Pod {

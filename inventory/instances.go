@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/cycle"
+	"github.com/belay/belay/internal/ec2filter"
 	"github.com/belay/belay/internal/idfilter"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
@@ -41,7 +42,7 @@ func (s *survey) readTaggedInstances(ctx context.Context) error {
 	if s.scope.narrowed() {
 		return s.readInstances(ctx, filter("tag-key", cycle.GroupTag))
 	}
-	name := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`).Replace(s.scope.Cluster)
+	name := ec2filter.Literal(s.scope.Cluster)
 	for _, f := range []types.Filter{
 		filter("tag-key", prefixKubernetes+name, prefixAutoscaler+name, cycle.GroupTag),
 		filter("tag:"+tagEKS, name), filter("tag:"+tagEKSInstance, name),

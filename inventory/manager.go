@@ -38,7 +38,7 @@ type EC2API interface {
 // EKSAPI is the part of *eks.Client that a [Manager] uses.
 type EKSAPI interface {
 	nodegroup.API
-	eks.ListNodegroupsAPIClient
+	ListNodegroups(context.Context, *eks.ListNodegroupsInput, ...func(*eks.Options)) (*eks.ListNodegroupsOutput, error)
 }
 
 // Scanner is [Manager.Scan], for callers to embed or fake.

@@ -86,7 +86,7 @@ func (m *Manager) survey(ctx context.Context, op *observe.Op, timeout time.Durat
 		s.judgeNodes()
 	}
 	slices.SortStableFunc(s.findings, compareFindings)
-	op.Step(ctx, StepScan, fmt.Sprintf("%d findings in %d groups and %d nodes", len(s.findings), len(s.groups), len(s.nodes)))
+	op.Step(ctx, StepScan, fmt.Sprintf("findings: %d, groups: %d, nodes: %d", len(s.findings), len(s.groups), len(s.nodes)))
 	return s, nil
 }
 

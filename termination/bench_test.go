@@ -21,7 +21,7 @@ import (
 // serve runs a handler with default options, scoped by a tag, until the returned function is called.
 func serve(t *testing.T, cloud *belaytest.Cloud, url string, work termination.Func) (stop func()) {
 	source, scope := termination.NewQueue(sqs.NewFromConfig(cloud.Config()), url), termination.Scope{Tags: map[string]string{"cluster": "prod"}}
-	h, err := termination.New(source, scope, nil, work, func(o *termination.Options) { o.EC2 = ec2.NewFromConfig(cloud.Config()) })
+	h, err := termination.New(source, scope, termination.Funcs{Work: work}, func(o *termination.Options) { o.EC2 = ec2.NewFromConfig(cloud.Config()) })
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup

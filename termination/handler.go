@@ -22,6 +22,20 @@ import (
 // ends. After any error but [SkipWork] it is called again, until the deadline of ctx.
 type Func func(ctx context.Context, n Notice) error
 
+// Funcs is what a [Handler] does about a notice.
+type Funcs struct {
+	// Arrive is called for every notice in scope without waiting for anything else:
+	// it is the place for a cordon. Nil does nothing.
+	Arrive Func
+	// Work is called once Arrive has succeeded, within the limit of
+	// [Options.Concurrency] and earliest deadline first. It is required.
+	//
+	// It runs once at a time for an instance, with its most urgent notice, and its
+	// success settles all of them. If a notice brings an earlier deadline, it is
+	// cancelled and called again with that notice.
+	Work Func
+}
+
 // SkipWork is what a [Func] returns for a notice that needs no more done. The notice
 // counts as handled, but settles nothing for the instance's other notices.
 var SkipWork = errors.New("notice needs no work") //nolint:revive,staticcheck // Like fs.SkipDir, it is no failure.
@@ -49,15 +63,7 @@ type Handler struct {
 
 // New returns a handler, or an error that matches [belay.ErrInvalid]. It makes no
 // call and starts no goroutine.
-//
-// Arrive, which may be nil, is called for every notice in scope without waiting
-// for anything else: it is the place for a cordon. Once it has succeeded, work is
-// called, within the limit of Concurrency and earliest deadline first.
-//
-// Work runs once at a time for an instance, with its most urgent notice, and its
-// success settles all of them. If a notice brings an earlier deadline, the work is
-// cancelled and called again with that notice.
-func New(source Source, scope Scope, arrive, work Func, opts ...func(*Options)) (*Handler, error) {
+func New(source Source, scope Scope, funcs Funcs, opts ...func(*Options)) (*Handler, error) {
 	o := check.Options(opts)
 	sources := append([]Source{source}, o.MoreSources...)
 	scope, err := scope.clean()
@@ -66,13 +72,13 @@ func New(source Source, scope Scope, arrive, work Func, opts ...func(*Options)) 
 		return nil, err
 	case slices.ContainsFunc(sources, func(s Source) bool { return s == nil }):
 		return nil, errclass.Invalid("source", "must not be nil")
-	case work == nil:
-		return nil, errclass.Invalid("work", "must not be nil")
-	case arrive == nil:
-		arrive = func(context.Context, Notice) error { return nil }
+	case funcs.Work == nil:
+		return nil, errclass.Invalid("Work", "must not be nil")
+	case funcs.Arrive == nil:
+		funcs.Arrive = func(context.Context, Notice) error { return nil }
 	}
 	return &Handler{
-		sources: sources, scope: scope, arrive: arrive, work: work, options: o,
+		sources: sources, scope: scope, arrive: funcs.Arrive, work: funcs.Work, options: o,
 		keeper: heartbeat.New(o.AutoScaling, func(h *heartbeat.Options) {
 			h.Logger, h.MeterProvider, h.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),

@@ -41,14 +41,13 @@ type MetadataOptions struct {
 func NewMetadata(client MetadataAPI, opts ...func(*MetadataOptions)) Source {
 	o := check.Options(opts)
 	m := &metadata{client: client, group: strings.TrimSpace(o.Group), hook: strings.TrimSpace(o.Hook)}
-	m.invalid = check.Default("Interval", &o.Interval, pollInterval)
 	switch {
 	case client == nil:
 		m.invalid = errclass.Invalid("metadata client", "it is nil")
 	case (m.group == "") != (m.hook == ""):
 		m.invalid = errclass.Invalid("Group and Hook", "give both or neither")
 	}
-	return NewPoller(o.Interval, m.list)
+	return NewPoller(m.list, func(p *PollerOptions) { p.Interval = o.Interval })
 }
 
 type metadata struct {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
 )
@@ -16,20 +17,29 @@ const (
 	forgetAfter = 10 * time.Minute
 )
 
+// PollerOptions configures [NewPoller].
+type PollerOptions struct {
+	// Interval is the time between calls to list. Zero means 5 s.
+	Interval time.Duration
+}
+
 // NewPoller returns a source for notices that are a standing state and not a
-// stream. It calls list at each interval, which is 5 s unless positive, and
-// delivers each message until it is deleted or no longer listed. The messages need
-// distinct IDs. Those that list returns beside an error are delivered too.
-func NewPoller(interval time.Duration, list func(context.Context) ([]Message, error)) Source {
-	if interval <= 0 {
-		interval = pollInterval
+// stream. It calls list at each interval, and delivers each message until it is
+// deleted or no longer listed. The messages need distinct IDs. Those that list
+// returns beside an error are delivered too.
+func NewPoller(list func(context.Context) ([]Message, error), opts ...func(*PollerOptions)) Source {
+	o := check.Options(opts)
+	invalid := check.Default("Interval", &o.Interval, pollInterval)
+	if list == nil {
+		invalid = errclass.Invalid("list function", "it is nil")
 	}
-	return &poller{interval: interval, list: list, known: map[string]*listing{}}
+	return &poller{interval: o.Interval, list: list, invalid: invalid, known: map[string]*listing{}}
 }
 
 type poller struct {
 	interval time.Duration
 	list     func(context.Context) ([]Message, error)
+	invalid  error // of the input; every Receive returns it
 
 	mu    sync.Mutex
 	next  time.Time // of the next call to list
@@ -44,8 +54,8 @@ type listing struct {
 }
 
 func (p *poller) Receive(ctx context.Context, hide time.Duration) ([]Message, error) {
-	if p.list == nil {
-		return nil, errclass.Invalid("list function", "it is nil")
+	if p.invalid != nil {
+		return nil, p.invalid
 	}
 	if !poll.Sleep(ctx, p.turn()) {
 		return nil, errclass.Stopped(ctx, nil)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
 )
@@ -35,18 +36,38 @@ type QueueAPI interface {
 	DeleteMessageBatch(context.Context, *sqs.DeleteMessageBatchInput, ...func(*sqs.Options)) (*sqs.DeleteMessageBatchOutput, error)
 }
 
+// QueueOptions configures [NewQueue].
+type QueueOptions struct {
+	// WaitTime is how long each long poll waits for a message, rounded up to whole
+	// seconds. Lower it for a proxy that cuts idle connections sooner. Zero means
+	// 20 s, which is the most that SQS allows.
+	WaitTime time.Duration
+}
+
 // NewQueue returns a source that long-polls the SQS queue at url, and reads its
 // messages as [Parse] does.
 //
 // Its first Receive also checks that it may hide and delete messages, by asking
 // for both with a receipt handle that names none.
-func NewQueue(client QueueAPI, url string) Source {
-	return &queue{client: client, url: strings.TrimSpace(url)}
+func NewQueue(client QueueAPI, url string, opts ...func(*QueueOptions)) Source {
+	q := &queue{client: client, url: strings.TrimSpace(url), wait: check.Options(opts).WaitTime}
+	q.invalid = check.Default("WaitTime", &q.wait, longPoll)
+	switch {
+	case client == nil:
+		q.invalid = errclass.Invalid("SQS client", "it is nil")
+	case q.url == "":
+		q.invalid = errclass.Invalid("queue URL", "it is empty")
+	case q.wait > longPoll:
+		q.invalid = errclass.Invalid("WaitTime", fmt.Sprintf("%v is over the %v that SQS allows", q.wait, longPoll))
+	}
+	return q
 }
 
 type queue struct {
 	client  QueueAPI
 	url     string
+	wait    time.Duration
+	invalid error // of the input; every Receive returns it
 	checked atomic.Bool
 }
 
@@ -60,7 +81,7 @@ func (q *queue) Receive(ctx context.Context, hide time.Duration) ([]Message, err
 	out, err := q.client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
 		QueueUrl:                    &q.url,
 		MaxNumberOfMessages:         maxBatch,
-		WaitTimeSeconds:             seconds(longPoll),
+		WaitTimeSeconds:             seconds(q.wait),
 		VisibilityTimeout:           seconds(hide),
 		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameSentTimestamp},
 	})
@@ -81,13 +102,8 @@ func (q *queue) Receive(ctx context.Context, hide time.Duration) ([]Message, err
 
 // check finds a missing permission now, and not when an instance depends on it.
 func (q *queue) check(ctx context.Context) error {
-	switch {
-	case q.checked.Load():
-		return nil
-	case q.client == nil:
-		return errclass.Invalid("SQS client", "it is nil")
-	case q.url == "":
-		return errclass.Invalid("queue URL", "it is empty")
+	if q.invalid != nil || q.checked.Load() {
+		return q.invalid
 	}
 	none := []Message{{Receipt: "belay-permission-check"}}
 	for _, err := range []error{q.Hide(ctx, none, 0), q.Delete(ctx, none)} {

@@ -97,12 +97,12 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 	source := termination.NewQueue(sqs.NewFromConfig(belaytest.New().Config()), "url")
 	all := termination.Scope{AllInstances: true}
 	refused := func(field string, source termination.Source, scope termination.Scope, work termination.Func, o termination.Options) {
-		_, err := termination.New(source, scope, nil, work, nil, func(set *termination.Options) { *set = o })
+		_, err := termination.New(source, scope, termination.Funcs{Work: work}, nil, func(set *termination.Options) { *set = o })
 		require.ErrorIs(t, err, belay.ErrInvalid, field)
 		require.ErrorContains(t, err, field)
 	}
 	refused("source", nil, all, fails, termination.Options{})
-	refused("work", source, all, nil, termination.Options{})
+	refused("Work", source, all, nil, termination.Options{})
 	for field, scope := range map[string]termination.Scope{
 		"Groups or Tags": {Hooks: []string{"drain"}},
 		"AllInstances":   {AllInstances: true, Groups: []string{"web"}},

@@ -76,7 +76,8 @@ func (w *world) replica(work termination.Func, opts ...func(*termination.Options
 			return then(ctx, n)
 		}
 	}
-	h, err := termination.New(w.source(p), w.scope, record(&w.arrivals, arrive), record(&w.attempts, work), append(opts, func(o *termination.Options) {
+	funcs := termination.Funcs{Arrive: record(&w.arrivals, arrive), Work: record(&w.attempts, work)}
+	h, err := termination.New(w.source(p), w.scope, funcs, append(opts, func(o *termination.Options) {
 		o.AutoScaling, o.EC2 = autoscaling.NewFromConfig(p.Config()), ec2.NewFromConfig(p.Config())
 		o.OnEvent = func(e belay.Event) {
 			w.mu.Lock()

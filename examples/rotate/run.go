@@ -49,7 +49,7 @@ func run(ctx context.Context, m *cycle.Manager, req request, signals <-chan os.S
 func rotate(ctx context.Context, m *cycle.Manager, req request, out *log.Logger) error {
 	options := func(o *cycle.CycleOptions) {
 		*o = req.cycle
-		o.Drain = func(d *drain.DrainOptions) { *d = req.drain }
+		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { *d = req.drain }
 	}
 	var report cycle.Report
 	var err error

@@ -105,7 +105,8 @@ func detachAndDrain(ctx context.Context, p *program) error {
 func cycleWithBelay(ctx context.Context, p *program) error {
 	cycler := cycle.New(autoscaling.NewFromConfig(p.aws), ec2.NewFromConfig(p.aws), p.kube, func(o *cycle.Options) { o.PollInterval = tick })
 	_, err := cycler.Cycle(ctx, "web", cycle.Selector{All: true}, func(o *cycle.CycleOptions) {
-		o.Detach, o.Drain, o.OnEvent = true, briefly, p.show
+		o.Detach, o.OnEvent = true, p.show
+		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { briefly(d) }
 		o.ExpireAfter, o.UndoTimeout = markLasts, 30*tick
 	})
 	return err

@@ -155,7 +155,8 @@ func TestBeatsAndQueueDelayAreMeasured(t *testing.T) {
 		time.Sleep(time.Minute)
 		cfg := cloud.Config()
 		handler, err := termination.New(termination.NewQueue(sqs.NewFromConfig(cfg), queue),
-			termination.Scope{Groups: []string{"web"}, Hooks: []string{"drain"}}, nil, func(context.Context, termination.Notice) error { return nil },
+			termination.Scope{Groups: []string{"web"}, Hooks: []string{"drain"}},
+			termination.Funcs{Work: func(context.Context, termination.Notice) error { return nil }},
 			func(o *termination.Options) {
 				o.AutoScaling, o.EC2, o.MeterProvider = autoscaling.NewFromConfig(cfg), ec2.NewFromConfig(cfg), r
 			})

@@ -47,11 +47,11 @@ func (w *World) queue() termination.Source {
 // respond runs a handler whose work outlasts a message's visibility, until it has handled a notice.
 func (w *World) respond(source termination.Source, scope termination.Scope, notice func()) {
 	var done atomic.Bool
-	handler, err := termination.New(source, scope, nil, func(context.Context, termination.Notice) error {
+	handler, err := termination.New(source, scope, termination.Funcs{Work: func(context.Context, termination.Notice) error {
 		time.Sleep(time.Minute)
 		done.Store(true)
 		return nil
-	}, func(o *termination.Options) { o.AutoScaling, o.EC2 = w.autoScaling(), w.ec2() })
+	}}, func(o *termination.Options) { o.AutoScaling, o.EC2 = w.autoScaling(), w.ec2() })
 	require.NoError(w.T, err)
 	w.start(handler.Run)
 	notice()

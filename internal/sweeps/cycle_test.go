@@ -77,7 +77,8 @@ func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, f
 
 func cycleOptions(detach bool) func(*cycle.CycleOptions) {
 	return func(o *cycle.CycleOptions) {
-		o.Detach, o.RaiseMax, o.Drain = detach, true, briefly
+		o.Detach, o.RaiseMax = detach, true
+		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { briefly(d) }
 		o.BatchTimeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
 	}
 }

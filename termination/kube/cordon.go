@@ -8,33 +8,37 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/termination"
 )
 
 // drainOptions returns the options for a notice's cordon and drain.
-func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termination.Notice) func(*drain.DrainOptions) {
-	return func(o *drain.DrainOptions) {
-		end, _ := ctx.Deadline()
-		o.Timeout = max(time.Until(end), time.Second)
-		o.AllowUnmanaged, o.AllowEmptyDir = true, true
-		// A fleet can be only cordoned all at once, and must go on serving.
-		o.ExcludeFromLoadBalancers = h.options.Actions[n.Kind] == ActionDrain
-		// An unhealthy instance's dead kubelet must not keep it for as long as the hook allows.
-		o.SkipTerminatingAfter = time.Minute
-		switch {
-		case n.Deadline.IsZero(), n.Deadline.After(time.Now()):
-			o.Deadline = n.Deadline
-		case n.Kind != termination.KindMaintenance: // which may begin long after its time
-			o.Deadline, o.SkipTerminatingAfter = end, time.Second
-		}
-		if h.options.Drain != nil {
-			h.options.Drain(n, o)
-		}
-
-		key, doomed := owner(drain.ReadMark(node), n)
-		h.pin(o, node, key)
-		o.Doomed, o.KeepOnFailure, o.ExpireAfter = doomed, true, 0
+func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termination.Notice) (func(*drain.DrainOptions), error) {
+	o := new(drain.DrainOptions)
+	end, _ := ctx.Deadline()
+	o.Timeout = max(time.Until(end), time.Second)
+	o.AllowUnmanaged, o.AllowEmptyDir = true, true
+	// A fleet can be only cordoned all at once, and must go on serving.
+	o.ExcludeFromLoadBalancers = h.options.Actions[n.Kind] == ActionDrain
+	// An unhealthy instance's dead kubelet must not keep it for as long as the hook allows.
+	o.SkipTerminatingAfter = time.Minute
+	switch {
+	case n.Deadline.IsZero(), n.Deadline.After(time.Now()):
+		o.Deadline = n.Deadline
+	case n.Kind != termination.KindMaintenance: // which may begin long after its time
+		o.Deadline, o.SkipTerminatingAfter = end, time.Second
 	}
+	if h.options.Drain != nil {
+		h.options.Drain(n, o)
+	}
+	if o.DryRun && !h.options.DryRun {
+		return nil, errclass.Invalid("Drain", "it sets DryRun, but only the whole handler can be a dry run")
+	}
+
+	key, doomed := owner(drain.ReadMark(node), n)
+	h.pin(o, node, key)
+	o.Doomed, o.KeepOnFailure, o.ExpireAfter = doomed, true, 0
+	return func(set *drain.DrainOptions) { *set = *o }, nil
 }
 
 // pin says which Node is meant, since a new instance can inherit its name.

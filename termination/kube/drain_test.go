@@ -1,6 +1,8 @@
 package kube_test
 
 import (
+	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -225,5 +227,21 @@ func TestBadInputAndMissingVerbsAreRefusedAtTheStart(t *testing.T) {
 			require.ErrorContains(t, err, verb)
 			allow()
 		}
+	})
+}
+
+func TestDryRunOfADrainAloneIsRefusedBeforeAnyChange(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		var refused atomic.Bool
+		w.start(func(o *kube.Options) {
+			o.Drain = func(_ termination.Notice, d *drain.DrainOptions) { d.DryRun = true }
+			o.OnEvent = func(e belay.Event) { refused.CompareAndSwap(false, errors.Is(e.Err, belay.ErrInvalid)) }
+		})
+		w.ScaleIn(w.id)
+		time.Sleep(time.Minute)
+		assert.True(t, refused.Load())
+		assert.False(t, w.cordoned())
+		assert.Equal(t, 2, w.running())
+		assert.Equal(t, belaytest.ActionWaiting, w.action().State)
 	})
 }

@@ -50,12 +50,12 @@ func New(client kubernetes.Interface, source termination.Source, scope terminati
 		}),
 	}
 	var err error
-	h.notices, err = termination.New(source, scope, h.arrive, h.work, func(t *termination.Options) {
+	h.notices, err = termination.New(source, scope, termination.Funcs{Arrive: h.arrive, Work: h.work}, func(t *termination.Options) {
 		*t = o.Options
 		t.OnEvent = h.onEvent
 		// Maintenance that comes due is a notice like any other: checked against the
 		// scope, merged with the instance's others, and bounded with them.
-		t.MoreSources = append(slices.Clone(o.MoreSources), termination.NewPoller(0, h.dueMaintenance))
+		t.MoreSources = append(slices.Clone(o.MoreSources), termination.NewPoller(h.dueMaintenance))
 	})
 	if err != nil {
 		return nil, err

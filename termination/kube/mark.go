@@ -26,7 +26,7 @@ const (
 
 var storableCode = regexp.MustCompile(`^[\w.-]{1,100}$`)
 
-// MaintenanceState says how a recorded event stands.
+// MaintenanceState says how a recorded event stands. Later releases may add states.
 type MaintenanceState string
 
 // The states of a recorded event.

@@ -127,11 +127,11 @@ func TestLaunchHookIsHeldUntilTheNodeIsReady(t *testing.T) {
 
 func TestNodeBackFromAWarmPoolIsUncordoned(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		// The simulator has no warm pools, so these name no action to hold.
+		// The simulator's warm pools run no hooks, so these name no action to hold.
 		for _, n := range []termination.Notice{{Kind: termination.KindTerminate, Code: "WarmPool"}, {Kind: termination.KindLaunch}} {
 			n.InstanceID, n.Group = w.id, "web"
 			w.source = func(*belaytest.Process) termination.Source {
-				return termination.NewPoller(0, func(context.Context) ([]termination.Message, error) {
+				return termination.NewPoller(func(context.Context) ([]termination.Message, error) {
 					return []termination.Message{{ID: "1", Notices: []termination.Notice{n}}}, nil
 				})
 			}

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/poll"
@@ -57,6 +59,30 @@ func (n Notification) String() string {
 		s += " (dry run)"
 	}
 	return s
+}
+
+type notificationJSON struct {
+	Reason Reason             `json:"reason"`
+	Node   string             `json:"node"`
+	Notice termination.Notice `json:"notice"`
+	Err    errclass.JSON      `json:"error,omitzero"`
+	DryRun bool               `json:"dryRun,omitempty"`
+}
+
+// MarshalJSON writes the notification, with Err as "error" in the form of a [belay.Event]'s.
+func (n Notification) MarshalJSON() ([]byte, error) {
+	return json.Marshal(notificationJSON{n.Reason, n.Node, n.Notice, errclass.JSON{Err: n.Err}, n.DryRun})
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote. Err keeps its text, the root package's
+// classes and [belay.Retryable], but not its type or its [belay.Leftovers].
+func (n *Notification) UnmarshalJSON(data []byte) error {
+	var j notificationJSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return err
+	}
+	*n = Notification{j.Reason, j.Node, j.Notice, j.Err.Err, j.DryRun}
+	return nil
 }
 
 // notify never fails a notice. It goes on after ctx has ended, as when a drain runs out of time.

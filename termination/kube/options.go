@@ -33,8 +33,11 @@ type Options struct {
 	// that a rebalance recommendation is cordoned. Launches take no action.
 	Actions map[termination.Kind]Action
 	// Drain may change the options of a notice's cordon and drain, such as
-	// GracePeriod or Force. Those that say which Node is meant, whose the cordon is
-	// and whether this is a dry run are set afterwards. Nil changes none.
+	// GracePeriod or Force. Nil changes none.
+	//
+	// UID, ProviderID, Key, ExpireAfter, Doomed, KeepOnFailure, DryRun and OnEvent are
+	// overwritten. Setting DryRun, unless the handler is a dry run too, fails each
+	// attempt at the notice with [belay.ErrInvalid], before it cordons or evicts.
 	Drain func(termination.Notice, *drain.DrainOptions)
 	// WaitForReady holds a launch hook until the instance's Node is Ready. By
 	// default a launch hook that is in scope is completed at once.

@@ -40,7 +40,11 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 		return termination.SkipWork
 	}
 
-	if _, err := h.drainer.Cordon(ctx, node.Name, h.drainOptions(ctx, node, n)); err != nil {
+	options, err := h.drainOptions(ctx, node, n)
+	if err != nil {
+		return err
+	}
+	if _, err := h.drainer.Cordon(ctx, node.Name, options); err != nil {
 		return err
 	}
 	h.notify(ctx, node, n, ReasonCordoned, nil)
@@ -62,7 +66,11 @@ func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	case h.calledOff(node, n):
 		return termination.SkipWork
 	}
-	if _, err := h.drainer.Drain(ctx, node.Name, h.drainOptions(ctx, node, n)); err != nil {
+	options, err := h.drainOptions(ctx, node, n)
+	if err != nil {
+		return err
+	}
+	if _, err := h.drainer.Drain(ctx, node.Name, options); err != nil {
 		// It has not failed if it was interrupted, or its maintenance's cordon was lifted.
 		if !errors.Is(ctx.Err(), context.Canceled) && (!recorded(n) || !errors.Is(err, drain.ErrNotCordoned)) {
 			h.notify(ctx, node, n, ReasonDrainFailed, err)

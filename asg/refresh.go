@@ -86,15 +86,15 @@ func (s *Snapshot) missingFrom(groups []Group) map[string]Instance {
 	}
 	for _, g := range groups {
 		for _, i := range g.Instances {
-			if p, ok := s.index[i.ID]; ok && !p.departed {
+			if p, ok := s.index.get(i.ID); ok && !p.departed {
 				listed[p.group][p.member] = true
 			}
 		}
 	}
 	missing := map[string]Instance{}
-	for id, p := range s.index {
+	for _, p := range s.index.entries {
 		if !p.departed && !p.leaving && !listed[p.group][p.member] {
-			missing[id] = s.groups[p.group].Instances[p.member]
+			missing[p.id] = s.groups[p.group].Instances[p.member]
 		}
 	}
 	return missing

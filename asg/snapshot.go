@@ -11,8 +11,8 @@ import (
 // methods return is the caller's own.
 type Snapshot struct {
 	taken  time.Time
-	groups []Group          // sorted by name
-	index  map[string]place // by instance id
+	groups []Group // sorted by name
+	index  index
 }
 
 // place is where an instance is in a snapshot's groups. It is small because
@@ -22,17 +22,18 @@ type place struct {
 	leaving, departed bool
 }
 
-func newSnapshot(taken time.Time, groups []Group) *Snapshot {
-	count := 0
+// newSnapshot leaves room in the index for some tombstones.
+func newSnapshot(taken time.Time, groups []Group, tombstones int) *Snapshot {
+	count := tombstones
 	for _, g := range groups {
 		count += len(g.Instances)
 	}
-	s := &Snapshot{taken: taken, groups: groups, index: make(map[string]place, count)}
+	s := &Snapshot{taken: taken, groups: groups, index: newIndex(count)}
 	for g, group := range groups {
 		for m, i := range group.Instances {
 			// One that is moving between groups may be in both. Where it counts wins.
-			if other, twice := s.index[i.ID]; !twice || other.leaving {
-				s.index[i.ID] = place{group: int32(g), member: int32(m), leaving: i.Leaving()}
+			if other, twice := s.index.get(i.ID); !twice || other.leaving {
+				s.index.set(i.ID, place{group: int32(g), member: int32(m), leaving: i.Leaving()})
 			}
 		}
 	}
@@ -94,11 +95,11 @@ func (s *Snapshot) Lookup(id string) Presence {
 // find looks an id up without parsing it: only a real id can be in the index.
 func (s *Snapshot) find(id string) (place, bool) {
 	id = idPart(id)
-	p, ok := s.index[id]
+	p, ok := s.index.get(id)
 	if ok || len(id) > longestID || lowerCase(id) {
 		return p, ok
 	}
-	p, ok = s.index[strings.ToLower(id)]
+	p, ok = s.index.get(strings.ToLower(id))
 	return p, ok
 }
 

@@ -52,7 +52,7 @@ type notes struct {
 
 func (s *store) init() {
 	s.notes = notes{map[string]note[Instance]{}, map[string]note[Instance]{}, map[string]note[Instance]{}, map[string]note[int]{}}
-	s.snapshot.Store(newSnapshot(time.Time{}, nil))
+	s.snapshot.Store(newSnapshot(time.Time{}, nil, 0))
 }
 
 // replace takes in a new listing, and the ids that are known to have left.
@@ -100,24 +100,24 @@ func (s *store) learn(change func(notes) (departed []string)) {
 }
 
 func (s *store) publish(departed []string) {
-	next := newSnapshot(s.taken, s.notes.over(s.listed))
-	for id, was := range s.snapshot.Load().index {
+	for _, was := range s.snapshot.Load().index.entries {
 		if was.leaving {
-			departed = append(departed, id)
+			departed = append(departed, was.id)
 		}
 	}
 	for _, id := range departed {
 		s.tombstones = append(s.tombstones, note[string]{id, time.Now().Add(tombstoneLasts)})
 	}
+	next := newSnapshot(s.taken, s.notes.over(s.listed), min(len(s.tombstones), maxTombstones))
 	s.tombstones = slices.DeleteFunc(s.tombstones, func(t note[string]) bool {
-		_, listed := next.index[t.value]
+		_, listed := next.index.get(t.value)
 		return listed || t.expired()
 	})
 	if extra := len(s.tombstones) - maxTombstones; extra > 0 {
 		s.tombstones = slices.Clone(s.tombstones[extra:])
 	}
 	for _, t := range s.tombstones {
-		next.index[t.value] = place{departed: true}
+		next.index.set(t.value, place{departed: true})
 	}
 	s.snapshot.Store(next)
 }

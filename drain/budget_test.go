@@ -213,3 +213,18 @@ func TestOverduePodOnAReadyNodeIsNamed(t *testing.T) {
 		assert.Equal(t, drain.BlockedOverdue, report.Blockers[0].Reason)
 	})
 }
+
+func TestStalledEvictionDoesNotHoldUpTheRestOfItsBudget(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "web", Replicas: 6})
+		w.AddBudget(cluster.Budget{Workload: "web", MaxUnavailable: "3"})
+		w.cloud.Inject(belaytest.Delay(evictions, 3*time.Second).Once())
+		var early int
+		w.after(2*time.Second, func() { early = w.calls(evictions) })
+
+		w.mustDrain(options{})
+
+		assert.Equal(t, 3, early, "all that the budget allows, and no more")
+		assert.Equal(t, 6, w.calls(evictions))
+	})
+}

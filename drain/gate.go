@@ -12,26 +12,31 @@ import (
 const (
 	// echoWithin is how soon a budget's status should show an accepted eviction.
 	echoWithin = time.Second
+	// stallAfter is how long an unanswered eviction keeps the next from its turn. One that
+	// conflicts with the budget's controller sleeps for half a second in the API server.
+	stallAfter = 60 * time.Millisecond
 	// retryBlind paces evictions when a budget's status can't be relied on.
 	retryBlind = 5 * time.Second
 	// retryQuiet paces them while a watched budget stays spent, in case the watch has gone silent.
 	retryQuiet = 30 * time.Second
 )
 
-// gate lets evictions through one budget, as many as it allows and one at a
-// time: concurrent ones conflict in the API server, which then sleeps on them.
+// gate lets evictions through one budget, as many as it allows and one after
+// another: simultaneous ones conflict in the API server, which then sleeps on them.
 // Its ledger's lock guards it.
 type gate struct {
 	// budget is nil if it is known only from a refusal.
 	budget   *policyv1.PodDisruptionBudget
 	selector labels.Selector
 
-	busy bool
+	// flying counts the evictions that have no answer yet, and sent is when the last began.
+	flying int
+	sent   time.Time
 	// unseen counts our evictions that the budget's status does not show yet.
 	unseen int32
 	// refused is true if the API server has refused an eviction since the last status.
 	refused bool
-	// moved is true if a status has come since the eviction in flight was sent.
+	// moved is true if a status has come since the last eviction was sent.
 	moved bool
 	// last is the time of the last status or answer.
 	last time.Time

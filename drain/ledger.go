@@ -101,7 +101,7 @@ func (l *ledger) failure() error {
 // blocked, the pod is only queued; if both, the eviction is a probe.
 type answer struct {
 	open bool
-	// gate, if set, is now busy until it is settled.
+	// gate, if set, counts this eviction until it is settled.
 	gate    *gate
 	blocker *Blocker
 	retryAt time.Time
@@ -125,15 +125,19 @@ func (l *ledger) ask(p *tracked, bell chan<- struct{}, room bool) answer {
 	if len(gates) > 1 || g.spent() {
 		a.blocker = blockedBy(gates, p)
 	}
-	if len(gates) == 1 && g.spent() && !g.busy && !l.frozen {
+	switch {
+	case len(gates) > 1 || l.frozen:
+	case g.spent() && g.flying == 0:
 		a.retryAt = g.probeAt(l.err != nil)
+	case !g.spent() && g.flying > 0 && g.budget != nil:
+		a.retryAt = g.sent.Add(stallAfter)
 	}
-	probe := !a.retryAt.IsZero() && !time.Now().Before(a.retryAt)
-	if room && !g.busy && (a.blocker == nil || probe) {
-		if probe {
-			g.unseen = 0
+	due := !a.retryAt.IsZero() && !time.Now().Before(a.retryAt)
+	if room && (due || (a.blocker == nil && g.flying == 0)) {
+		if g.flying == 0 && due {
+			g.unseen = 0 // a probe
 		}
-		g.busy, g.moved = true, false
+		g.flying, g.sent, g.moved = g.flying+1, time.Now(), false
 		g.unseen++
 		return answer{open: true, gate: g, blocker: a.blocker}
 	}
@@ -196,6 +200,6 @@ func (l *ledger) settle(g *gate, refused bool, err error) {
 	if err != nil {
 		g.unseen = max(g.unseen-1, 0)
 	}
-	g.busy, g.refused, g.last = false, refused && !g.moved, time.Now()
+	g.flying, g.refused, g.last = g.flying-1, refused && !g.moved, time.Now()
 	g.wake()
 }

@@ -68,7 +68,7 @@ func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
 		outcome = OutcomeDeleted
 	}
 	r.group.Go(func() {
-		// A budget's turn is not spent in this queue: it admits one request at a time as it is.
+		// A budget's turn is not spent in this queue: the budget bounds its requests as it is.
 		if g == nil {
 			if r.m.requests.Acquire(r.ctx, 1) != nil {
 				r.inbox.post(func() { r.landed(p) })

@@ -31,7 +31,7 @@ func run(t *testing.T, name string, arrange func(*belaytest.Cloud) sweep.Operati
 				o.Singles, o.Pairs = 0, *pairs
 			}
 		})
-		t.Logf("swept: calls=%d singles=%d pairs=%d missed=%d failed=%d per-second=%.0f", r.Calls, r.Singles, r.Pairs, r.Missed,
+		t.Logf("%s: calls=%d singles=%d pairs=%d missed=%d failed=%d per-second=%.0f", t.Name(), r.Calls, r.Singles, r.Pairs, r.Missed,
 			len(r.Failures), float64(r.Singles+r.Pairs+r.Missed)/time.Since(began).Seconds())
 	})
 }

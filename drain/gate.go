@@ -80,6 +80,18 @@ func (g *gate) allowed() int32 {
 // spent reports whether an eviction would be refused now, as far as we know.
 func (g *gate) spent() bool { return g.refused || (g.budget != nil && g.allowed() <= g.unseen) }
 
+// retryAt returns when to send an eviction though no news has come: to probe a
+// spent budget, or to pass one that has stalled. Zero means that time won't help.
+func (g *gate) retryAt(blind bool) time.Time {
+	switch {
+	case g.spent() && g.flying == 0:
+		return g.probeAt(blind)
+	case !g.spent() && g.flying > 0 && g.budget != nil:
+		return g.sent.Add(stallAfter)
+	}
+	return time.Time{}
+}
+
 // probeAt returns when to try a spent budget anyway.
 func (g *gate) probeAt(blind bool) time.Time {
 	switch {

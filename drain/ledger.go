@@ -125,12 +125,8 @@ func (l *ledger) ask(p *tracked, bell chan<- struct{}, room bool) answer {
 	if len(gates) > 1 || g.spent() {
 		a.blocker = blockedBy(gates, p)
 	}
-	switch {
-	case len(gates) > 1 || l.frozen:
-	case g.spent() && g.flying == 0:
-		a.retryAt = g.probeAt(l.err != nil)
-	case !g.spent() && g.flying > 0 && g.budget != nil:
-		a.retryAt = g.sent.Add(stallAfter)
+	if len(gates) == 1 && !l.frozen {
+		a.retryAt = g.retryAt(l.err != nil)
 	}
 	due := !a.retryAt.IsZero() && !time.Now().Before(a.retryAt)
 	if room && (due || (a.blocker == nil && g.flying == 0)) {

@@ -15,6 +15,7 @@ const (
 	StepRetry Step = "retry" // a call failed, and will be made again
 	StepWarn  Step = "warn"  // something went wrong that does not fail the operation
 	StepUndo  Step = "undo"  // it starts to take a change back
+	StepLeft  Step = "left"  // it has given up on taking one back; Detail is the [Leftover]
 )
 
 // Event reports an operation's progress: each step, each poll and each retry,

@@ -154,7 +154,7 @@ func (w *lowering) recheck(ctx context.Context) error {
 		}
 		if slipped && len(taken) > 0 {
 			w.taken = taken
-			return conflict("an instance launched as the size was lowered")
+			return errclass.Conflict("an instance launched as the size was lowered")
 		}
 		return nil
 	})

@@ -132,7 +132,7 @@ func (r *raising) request(ctx context.Context) error {
 		case l.behind(g):
 			return errBehind()
 		case r.sent && g.Desired != r.From:
-			return conflict("someone has set the desired size to %d meanwhile", g.Desired)
+			return errclass.Conflict("someone has set the desired size to %d meanwhile", g.Desired)
 		}
 		if err := r.plan(g); err != nil || r.Done || r.From == r.To {
 			return err

@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
 )
 
 const (
@@ -46,7 +47,7 @@ func (r *raising) check(ctx context.Context) (belay.Progress, error) {
 	case serving < g.Desired:
 		err = r.whyShort(ctx, g)
 	case time.Since(r.Started) >= readLag:
-		r.hopeless, err = true, conflict("the desired size is %d again, and the capacity was not added", g.Desired)
+		r.hopeless, err = true, errclass.Conflict("the desired size is %d again, and the capacity was not added", g.Desired)
 	}
 	if err == nil {
 		r.op.Emit(ctx, belay.Event{Step: belay.StepWait, Message: "waiting for capacity in service", Done: serving, Total: r.To})

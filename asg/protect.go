@@ -114,7 +114,7 @@ func (p *protecting) plan(ctx context.Context, l *ledger, g Group) (todo []Insta
 		case !i.pending() && !i.Leaving():
 			todo = append(todo, i)
 		case p.strict, i.pending() && i.Protected:
-			return nil, conflict("instance %s is %s", id, i.State)
+			return nil, errclass.Conflict("instance %s is %s", id, i.State)
 		}
 	}
 	if err := cmp.Or(g.changeable(), p.confirmAbsent(ctx, absent)); err != nil {

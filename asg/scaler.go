@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -135,13 +134,13 @@ func (c call) describe(ctx context.Context) (Group, error) {
 func (g Group) changeable(needs ...string) error {
 	switch {
 	case g.Deleting:
-		return conflict("the group is being deleted")
+		return errclass.Conflict("the group is being deleted")
 	case g.Operator != "":
-		return conflict("the group takes changes only from its operator, %s", g.Operator)
+		return errclass.Conflict("the group takes changes only from its operator, %s", g.Operator)
 	}
 	for _, process := range needs {
 		if slices.Contains(g.Suspended, process) {
-			return conflict("the group's %s process is suspended", process)
+			return errclass.Conflict("the group's %s process is suspended", process)
 		}
 	}
 	return nil
@@ -153,10 +152,6 @@ func (g Group) countable() error {
 		return errclass.Invalid("group", "its desired capacity type is "+g.Unit+", which belay can't count instances in")
 	}
 	return nil
-}
-
-func conflict(format string, args ...any) error {
-	return errclass.Final(fmt.Errorf(format, args...), belay.ErrConflict)
 }
 
 // later is the progress of an operation that has to look again.

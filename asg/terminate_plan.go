@@ -148,9 +148,9 @@ func (t *terminating) plan(l *ledger, g Group) ([]*target, error) {
 		case l.sent[i.id].recent():
 			return nil, errBehind() // another call's request is in doubt
 		case i.live.Leaving() && !i.live.terminating():
-			return nil, conflict("instance %s is %s", i.id, i.live.State)
+			return nil, errclass.Conflict("instance %s is %s", i.id, i.live.State)
 		case t.options.Decrement && !i.live.counts():
-			return nil, conflict("instance %s is %s and not part of the desired size, so a decrement would terminate another", i.id, i.live.State)
+			return nil, errclass.Conflict("instance %s is %s and not part of the desired size, so a decrement would terminate another", i.id, i.live.State)
 		}
 		units += i.live.units()
 	}

@@ -106,7 +106,7 @@ func (j *job) beginBatch(ctx context.Context) (belay.Progress, error) {
 		}
 		if !j.RaiseMax && b.Desired+units(b.Old)+m.Units > j.group.Max {
 			if len(b.Old) == 0 {
-				return next(conflict("%s", j.full(m.Units)))
+				return next(errclass.Conflict("%s", j.full(m.Units)))
 			}
 			break
 		}

@@ -76,7 +76,7 @@ func (j *job) open(ctx context.Context) (err error) {
 		return err
 	}
 	if j.record, j.unreadable = parseRecord(j.name, j.lease.Note()); j.unreadable != nil {
-		return conflict("lease %s/%s: %w", j.m.namespace, j.leaseName(), j.unreadable)
+		return errclass.Conflict("lease %s/%s: %w", j.m.namespace, j.leaseName(), j.unreadable)
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ func (j *job) keyed() bool { return j.record != nil && j.o.Key != "" && j.Key ==
 // available refuses a cycle that somebody else is running.
 func (j *job) available() error {
 	if j.lease.Live() && !j.keyed() {
-		return conflict("another cycle holds the group until %s, and longer if it is still running", j.lease.Expiry().Format(time.RFC3339))
+		return errclass.Conflict("another cycle holds the group until %s, and longer if it is still running", j.lease.Expiry().Format(time.RFC3339))
 	}
 	return nil
 }

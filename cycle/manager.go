@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -103,7 +102,7 @@ type Manager struct {
 func New(groups AutoScalingAPI, instances EC2API, cluster kubernetes.Interface, opts ...func(*Options)) *Manager {
 	o := check.Options(opts)
 	invalid := check.Default("PollInterval", &o.PollInterval, 5*time.Second)
-	o.Namespace = cmp.Or(clean(o.Namespace), metav1.NamespaceSystem)
+	o.Namespace = cmp.Or(check.Name(o.Namespace), metav1.NamespaceSystem)
 	if problems := validation.IsDNS1123Label(o.Namespace); len(problems) > 0 {
 		invalid = errclass.Invalid("Namespace", fmt.Sprintf("%.70q: %s", o.Namespace, problems[0]))
 	}
@@ -123,13 +122,6 @@ func New(groups AutoScalingAPI, instances EC2API, cluster kubernetes.Interface, 
 		observer:  observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 		namespace: o.Namespace, interval: o.PollInterval, invalid: invalid,
 	}
-}
-
-// clean reads a name as a person may have typed it.
-func clean(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
-
-func conflict(format string, args ...any) error {
-	return errclass.Final(fmt.Errorf(format, args...), belay.ErrConflict)
 }
 
 // causeOf drops a primitive's own account of what it left, since ours takes its place.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/remedy"
 )
 
@@ -30,7 +31,7 @@ func (j *job) makeRoom(ctx context.Context, more int) (belay.Progress, error) {
 	case raise.To <= live:
 		return next(nil)
 	case !j.RaiseMax:
-		return next(conflict("%s", j.full(more)))
+		return next(errclass.Conflict("%s", j.full(more)))
 	case j.Max != nil && (live == j.Max.To || live == j.Max.Prior || recent(j.Changed)):
 		raise.From, raise.To = j.Max.From, max(raise.To, j.Max.To)
 	}

@@ -31,7 +31,7 @@ func (j *job) prepare(ctx context.Context, s Selector) error {
 	case j.lease.Live():
 		return j.available()
 	case j.unfinished():
-		return conflict("an earlier cycle of the group is %s: resume it or undo it", j.standing().State)
+		return errclass.Conflict("an earlier cycle of the group is %s: resume it or undo it", j.standing().State)
 	}
 	j.record = nil
 	return j.plan(ctx, s, input)
@@ -43,7 +43,7 @@ func (j *job) resumable() error {
 	case j.record == nil, j.Phase == phaseDone && !j.keyed():
 		return errclass.New("the group has no cycle to carry on", false, belay.ErrNotFound)
 	case j.Phase == phaseUndoing:
-		return conflict("the group's cycle is partly undone: finish undoing it")
+		return errclass.Conflict("the group's cycle is partly undone: finish undoing it")
 	}
 	return cmp.Or(j.available(), j.checkDrains())
 }
@@ -64,7 +64,7 @@ func (j *job) plan(ctx context.Context, s Selector, input string) error {
 		return err
 	}
 	if found := ReadGroupMark(j.group); found.State != belay.MarkNone {
-		return conflict("the group has a cycle's mark, which is %s, but no record in namespace %s", found.State, j.m.namespace)
+		return errclass.Conflict("the group has a cycle's mark, which is %s, but no record in namespace %s", found.State, j.m.namespace)
 	}
 	if err := j.listNodes(ctx); err != nil {
 		return err

@@ -32,7 +32,7 @@ func (m *Manager) Undo(ctx context.Context, group string, opts ...func(*CycleOpt
 func (m *Manager) Recover(ctx context.Context, group string, opts ...func(*CycleOptions)) (Report, error) {
 	return m.takeBack(ctx, "recover auto scaling group", group, opts, func(j *job) error {
 		if state := j.standing().State; state != belay.MarkAbandoned {
-			return conflict("its cycle is %s, not abandoned", state)
+			return errclass.Conflict("its cycle is %s, not abandoned", state)
 		}
 		return nil
 	})
@@ -90,7 +90,7 @@ func (j *job) rebuild(ctx context.Context) error {
 		return err
 	}
 	if found.State != belay.MarkAbandoned {
-		return conflict("its cycle has no record, and its mark is %s, not abandoned", found.State)
+		return errclass.Conflict("its cycle has no record, and its mark is %s, not abandoned", found.State)
 	}
 
 	j.record = &record{
@@ -138,7 +138,7 @@ func (j *job) strayMark(own Mark) (Mark, error) {
 		case j.nodes[id] != nil && j.inGroup(&member{Node: Node{InstanceID: id}}):
 			return found, nil
 		default:
-			errs = append(errs, conflict("instance %s has a mark that nothing else bears out", id))
+			errs = append(errs, errclass.Conflict("instance %s has a mark that nothing else bears out", id))
 		}
 	}
 	return Mark{}, errors.Join(errs...)

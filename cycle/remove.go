@@ -64,7 +64,7 @@ type Removal struct {
 // before any change. After a failure it lifts the cordon, unless the instance may
 // be terminating. If its process dies, [drain.Manager.Recover] lifts it.
 func (m *Manager) Remove(ctx context.Context, node string, opts ...func(*RemoveOptions)) (_ Removal, err error) {
-	r := &removal{m: m, o: check.Options(opts), Removal: Removal{Node: Node{Name: clean(node)}}}
+	r := &removal{m: m, o: check.Options(opts), Removal: Removal{Node: Node{Name: check.Name(node)}}}
 	ctx, r.op = m.observer.Begin(ctx, "remove node", belay.Resource{Kind: belay.KindNode, ID: r.Name}, r.o.OnEvent)
 	defer r.op.End(ctx, &err)
 	if r.Name == "" {
@@ -154,7 +154,7 @@ func (r *removal) draining(o *drain.DrainOptions) {
 func (r *removal) stillEmpty(ctx context.Context) error {
 	status, err := r.m.drainer.Check(ctx, r.Name, r.draining)
 	if err == nil && !status.Done {
-		return conflict("it is no longer empty: %s", status.Blockers)
+		return errclass.Conflict("it is no longer empty: %s", status.Blockers)
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 )
 
@@ -38,7 +39,7 @@ func (s Selector) normal() Selector {
 	var names []string
 	for _, name := range s.Nodes {
 		id, _ := asg.ParseProviderID(name)
-		names = append(names, cmp.Or(id, clean(name)))
+		names = append(names, cmp.Or(id, check.Name(name)))
 	}
 	slices.Sort(names)
 	s.Nodes, s.Labels = slices.Compact(names), strings.TrimSpace(s.Labels)
@@ -86,7 +87,7 @@ func (j *job) resolve(names []string) (map[string]bool, error) {
 		case !listed:
 			return nil, errclass.Invalid("node", name+" is not in group "+j.name)
 		case j.unfit(i) != "":
-			return nil, conflict("%s can't be replaced: %s", name, j.unfit(i))
+			return nil, errclass.Conflict("%s can't be replaced: %s", name, j.unfit(i))
 		}
 		named[id] = true
 	}

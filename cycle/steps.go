@@ -107,4 +107,4 @@ func (m *Manager) step(ctx context.Context, name, group string, opts []func(*Cyc
 	return j.report(progress), err
 }
 
-func errOtherKey() error { return conflict("the group's cycle has another key") }
+func errOtherKey() error { return errclass.Conflict("the group's cycle has another key") }

@@ -47,7 +47,7 @@ func (j *job) cordonResource() belay.Resource {
 
 // begin checks a call's input and starts reporting. The job is usable for that even on an error.
 func (m *Manager) begin(ctx context.Context, name, node string, o DrainOptions) (context.Context, *job, error) {
-	j := &job{m: m, name: clean(node), attempt: mark.New(opCordon, 0).Attempt}
+	j := &job{m: m, name: check.Name(node), attempt: mark.New(opCordon, 0).Attempt}
 	ctx, j.op = m.observer.Begin(ctx, name, nodeResource(j.name), o.OnEvent)
 	var err error
 	j.o, err = newSettings(o)

@@ -64,10 +64,10 @@ func (m *Manager) turns(ctx context.Context, nodes []string, o DrainOptions) ([]
 	var turns []*turn
 	seen := map[string]bool{}
 	for _, node := range nodes {
-		if seen[clean(node)] {
+		if seen[check.Name(node)] {
 			continue
 		}
-		seen[clean(node)] = true
+		seen[check.Name(node)] = true
 		ctx, j, err := m.begin(ctx, "drain node", node, o)
 		if err != nil {
 			return nil, err

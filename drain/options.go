@@ -133,7 +133,7 @@ type settings struct {
 
 func newSettings(o DrainOptions) (settings, error) {
 	o.UID, o.ProviderID = types.UID(strings.TrimSpace(string(o.UID))), strings.TrimSpace(o.ProviderID)
-	o.Force, o.DaemonSets = clean(o.Force), clean(o.DaemonSets)
+	o.Force, o.DaemonSets = check.Name(o.Force), check.Name(o.DaemonSets)
 	timeout := 30 * time.Minute
 	if !o.Deadline.IsZero() {
 		// Only just longer, so that the error names the deadline.
@@ -178,6 +178,3 @@ func (o DrainOptions) consistent() error {
 	}
 	return nil
 }
-
-// clean reads a name as a person may have typed it.
-func clean[T ~string](name T) T { return T(strings.ToLower(strings.TrimSpace(string(name)))) }

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/belay/belay/internal/check"
 )
 
 // DoNotDisrupt reports whether a pod asks Karpenter or Cluster Autoscaler to
@@ -17,15 +19,15 @@ func DoNotDisrupt(pod *corev1.Pod) bool {
 	if pod == nil {
 		return false
 	}
-	karpenter := clean(pod.Annotations["karpenter.sh/do-not-disrupt"])
+	karpenter := check.Name(pod.Annotations["karpenter.sh/do-not-disrupt"])
 	if lasts, err := time.ParseDuration(karpenter); err == nil && lasts > 0 {
 		if pod.Status.StartTime == nil || time.Since(pod.Status.StartTime.Time) < lasts {
 			return true
 		}
 	}
 	return karpenter == "true" ||
-		clean(pod.Annotations["karpenter.sh/do-not-evict"]) == "true" ||
-		clean(pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"]) == "false"
+		check.Name(pod.Annotations["karpenter.sh/do-not-evict"]) == "true" ||
+		check.Name(pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"]) == "false"
 }
 
 // verdict is what to do with a pod, and why.

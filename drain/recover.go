@@ -50,13 +50,10 @@ func ReadMark(node *corev1.Node) Mark {
 }
 
 func (c *claim) state() belay.MarkState {
-	switch {
-	case c.mark().Held(), c.doomed:
+	if c.doomed {
 		return belay.MarkHeld
-	case c.mark().Abandoned():
-		return belay.MarkAbandoned
 	}
-	return belay.MarkLive
+	return c.mark().State()
 }
 
 // Recover lifts the cordon of an operation that died, as its own undo would

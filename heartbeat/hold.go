@@ -19,7 +19,7 @@ import (
 // fails with [ErrLost] and runs nothing. Work runs on the caller's goroutine,
 // under the context that [Handle.Context] describes.
 //
-// If work fails, the error wraps work's, and the action ends as OnFailure says.
+// If work fails, the error wraps work's, and the action ends as FailureResult says.
 // An action that is left waiting is named among the [belay.Leftovers]. If work
 // succeeds but completing fails, the error matches [ErrNotCompleted].
 func (k *Keeper) Hold(ctx context.Context, action Action, work func(context.Context) error, opts ...func(*HoldOptions)) (err error) {
@@ -58,14 +58,14 @@ func (h *Handle) failed(ctx context.Context, cause error) error {
 		}
 	}
 	h.Stop()
-	if h.options.OnFailure == Leave {
+	if h.options.FailureResult == Leave {
 		return h.leftWaiting(cause, belay.LeftKept, errors.New("the action waits until its hook times out"))
 	}
 	var stack undo.Stack
-	complete := h.completion(h.options.OnFailure)
+	complete := h.completion(h.options.FailureResult)
 	stack.Push(undo.Step{
 		Resource: h.action.resource(),
-		Remedy:   h.action.completeCommand(h.options.OnFailure),
+		Remedy:   h.action.completeCommand(h.options.FailureResult),
 		Do: undo.Once(func(ctx context.Context) error {
 			if err := complete(ctx); !isLost(err) {
 				return err

@@ -89,5 +89,5 @@ func every(d time.Duration) func(*heartbeat.HoldOptions) {
 }
 
 func onFailure(r heartbeat.Result) func(*heartbeat.HoldOptions) {
-	return func(o *heartbeat.HoldOptions) { o.OnFailure = r }
+	return func(o *heartbeat.HoldOptions) { o.FailureResult = r }
 }

@@ -16,10 +16,10 @@ type HoldOptions struct {
 	// HookTimeout is the hook's heartbeat timeout, for a caller that knows it.
 	// Zero means to ask AWS.
 	HookTimeout time.Duration
-	// OnFailure is how [Keeper.Hold] ends the action when the work fails or is
+	// FailureResult is how [Keeper.Hold] ends the action when the work fails or is
 	// cancelled. The default is [Leave], since Abandon terminates too. But Leave
 	// admits a broken instance under a launch hook whose default is CONTINUE.
-	OnFailure Result
+	FailureResult Result
 	// CompleteTimeout bounds the attempts to complete the action. Zero means 2 minutes.
 	CompleteTimeout time.Duration
 	// OnEvent is told of each beat and retry, at times from the hold's own
@@ -32,6 +32,6 @@ func (o *HoldOptions) clean() error {
 		check.Default("Interval", &o.Interval, 0),
 		check.Default("HookTimeout", &o.HookTimeout, 0),
 		check.Default("CompleteTimeout", &o.CompleteTimeout, 2*time.Minute),
-		o.OnFailure.clean("OnFailure"),
+		o.FailureResult.clean("FailureResult"),
 	)
 }

@@ -71,14 +71,14 @@ func TestBadInputIsNamedBeforeAnyBeat(t *testing.T) {
 	type action = heartbeat.Action
 	type options = heartbeat.HoldOptions
 	for says, spoil := range map[string]func(*action, *options){
-		"Action.Group":                   func(a *action, _ *options) { a.Group = " " },
-		"Action.Hook":                    func(a *action, _ *options) { a.Hook = strings.Repeat("h", 256) },
-		"InstanceID or a Token":          func(a *action, _ *options) { a.InstanceID, a.Token = "", "" },
-		"Interval: 1m0s is not below":    func(_ *action, o *options) { o.Interval = time.Minute },
-		"Interval: -1s is negative":      func(_ *action, o *options) { o.Interval = -time.Second },
-		"HookTimeout: -1ns":              func(_ *action, o *options) { o.HookTimeout = -1 },
-		"CompleteTimeout: -1ns":          func(_ *action, o *options) { o.CompleteTimeout = -1 },
-		`OnFailure: "retry" is not Cont`: func(_ *action, o *options) { o.OnFailure = "retry" },
+		"Action.Group":                       func(a *action, _ *options) { a.Group = " " },
+		"Action.Hook":                        func(a *action, _ *options) { a.Hook = strings.Repeat("h", 256) },
+		"InstanceID or a Token":              func(a *action, _ *options) { a.InstanceID, a.Token = "", "" },
+		"Interval: 1m0s is not below":        func(_ *action, o *options) { o.Interval = time.Minute },
+		"Interval: -1s is negative":          func(_ *action, o *options) { o.Interval = -time.Second },
+		"HookTimeout: -1ns":                  func(_ *action, o *options) { o.HookTimeout = -1 },
+		"CompleteTimeout: -1ns":              func(_ *action, o *options) { o.CompleteTimeout = -1 },
+		`FailureResult: "retry" is not Cont`: func(_ *action, o *options) { o.FailureResult = "retry" },
 	} {
 		terminating(t, time.Minute, func(t *testing.T, w world) {
 			var spoilt options

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/eks"
@@ -113,7 +112,7 @@ type Manager struct {
 // and starts no goroutine.
 func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Options)) (*Manager, error) {
 	o := check.Options(opts)
-	o.Namespace = cmp.Or(strings.ToLower(strings.TrimSpace(o.Namespace)), metav1.NamespaceSystem)
+	o.Namespace = cmp.Or(check.Name(o.Namespace), metav1.NamespaceSystem)
 	scope, err := scope.clean()
 	switch {
 	case err != nil:

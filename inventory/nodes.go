@@ -19,6 +19,7 @@ import (
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
@@ -98,7 +99,7 @@ func (s *survey) newNode(in *corev1.Node) node {
 // notEC2 knows the provider IDs that are certainly not an instance of the account.
 // Any other may be: k3s, for one, writes its own on EC2.
 func notEC2(providerID string) bool {
-	id := strings.ToLower(strings.TrimSpace(providerID))
+	id := check.Name(providerID)
 	return strings.HasPrefix(id, "eks-hybrid://") ||
 		(strings.HasPrefix(id, "aws://") && (strings.Contains(id, "/fargate-") || strings.Contains(id, "/sagemaker/")))
 }

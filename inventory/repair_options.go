@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/belay/belay"
@@ -43,7 +42,7 @@ type RepairOptions struct {
 func (o *RepairOptions) clean(manager Options) error {
 	o.Kinds = slices.Clone(o.Kinds)
 	for i, given := range o.Kinds {
-		kind := Kind(strings.ToLower(strings.TrimSpace(string(given))))
+		kind := check.Name(given)
 		switch o.Kinds[i] = kind; {
 		case !slices.Contains(RepairableKinds(), kind):
 			return errclass.Invalid("Kinds", fmt.Sprintf("%q is not one of %v", given, RepairableKinds()))

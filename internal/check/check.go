@@ -3,6 +3,7 @@ package check
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/belay/belay/internal/errclass"
@@ -18,6 +19,9 @@ func Options[T any](opts []func(*T)) T {
 	}
 	return o
 }
+
+// Name reads a name that has no letter case as a person may have typed it.
+func Name[T ~string](name T) T { return T(strings.ToLower(strings.TrimSpace(string(name)))) }
 
 // forever is the longest duration, so that a few can be added without overflow.
 const forever = 10 * 365 * 24 * time.Hour

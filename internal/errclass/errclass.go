@@ -46,6 +46,11 @@ func Invalid(field, problem string) error {
 	return New(fmt.Sprintf("invalid %s: %s", field, problem), false, belay.ErrInvalid)
 }
 
+// Conflict reports a state that does not allow the operation, and won't by being asked again.
+func Conflict(format string, args ...any) error {
+	return Final(fmt.Errorf(format, args...), belay.ErrConflict)
+}
+
 // Stopped explains why ctx, which has ended, did so. It matches the context's
 // error and cause, [belay.ErrTimeout] after a deadline, and last, the last real
 // error, which may be nil.

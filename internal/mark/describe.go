@@ -10,14 +10,19 @@ func Read(op Op, stored map[string]string, key string) (Mark, belay.Mark) {
 		return Mark{}, belay.Mark{}
 	}
 	m, err := Parse(op, text)
-	switch {
-	case err != nil:
+	if err != nil {
 		return m, belay.Mark{State: belay.MarkUnreadable, Problem: err.Error()}
-	case m.Held():
-		return m, belay.Mark{State: belay.MarkHeld}
-	case m.Abandoned():
-		return m, belay.Mark{State: belay.MarkAbandoned, Deadline: m.Deadline}
-	default:
-		return m, belay.Mark{State: belay.MarkLive, Deadline: m.Deadline}
 	}
+	return m, belay.Mark{State: m.State(), Deadline: m.Deadline}
+}
+
+// State says how the mark stands now.
+func (m Mark) State() belay.MarkState {
+	switch {
+	case m.Held():
+		return belay.MarkHeld
+	case m.Abandoned():
+		return belay.MarkAbandoned
+	}
+	return belay.MarkLive
 }

@@ -33,11 +33,16 @@ type Op struct {
 //	ctx, op := m.observer.Begin(ctx, "create node group", resource, o.OnEvent)
 //	defer op.End(ctx, &err)
 func (o Observer) Begin(ctx context.Context, name string, subject belay.Resource, onEvent func(belay.Event)) (context.Context, *Op) {
-	op := &Op{Observer: o, name: name, subject: subject, began: time.Now(), onEvent: onEvent}
+	op := o.Reporter(name, subject, onEvent)
 	if o.tracer != nil {
 		ctx, op.span = o.tracer.StartSpan(ctx, name, func(o *tracing.SpanOptions) { o.Properties.Set("belay.resource", subject.String()) })
 	}
 	return ctx, op
+}
+
+// Reporter is [Observer.Begin] for events alone. It starts no span, and needs no End.
+func (o Observer) Reporter(name string, subject belay.Resource, onEvent func(belay.Event)) *Op {
+	return &Op{Observer: o, name: name, subject: subject, began: time.Now(), onEvent: onEvent}
 }
 
 // String returns the operation and its subject, such as "create node group prod/gpu".
@@ -95,6 +100,12 @@ func (op *Op) Warn(ctx context.Context, message string, err error) {
 	op.Emit(ctx, belay.Event{Step: belay.StepWarn, Message: message, Err: err})
 }
 
+// Left reports a leftover as soon as it is certain. The error names it too, but dies
+// with the process, perhaps after the mark that would have led recovery to it is gone.
+func (op *Op) Left(ctx context.Context, left belay.Leftover) {
+	op.Emit(ctx, belay.Event{Step: belay.StepLeft, Resource: left.Resource, Message: "left " + string(left.State), Err: left.Reason, Detail: left})
+}
+
 type undoingKey struct{}
 
 // Undoing returns a context under which events are marked as part of an undo.
@@ -116,7 +127,7 @@ func (op *Op) log(ctx context.Context, level slog.Level, message string, r belay
 // level keeps a healthy program quiet: only trouble is logged above Debug.
 func level(step belay.Step) slog.Level {
 	switch step {
-	case belay.StepWarn, belay.StepUndo:
+	case belay.StepWarn, belay.StepUndo, belay.StepLeft:
 		return slog.LevelWarn
 	case belay.StepRetry:
 		return slog.LevelInfo

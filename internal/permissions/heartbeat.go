@@ -30,7 +30,7 @@ func hold(w *World, hookTimeout time.Duration) {
 		err := keeper.Hold(w.T.Context(), heartbeat.Action{Group: "web", Hook: "drain", InstanceID: ids[i]}, func(context.Context) error {
 			time.Sleep(3 * time.Minute)
 			return failure
-		}, func(o *heartbeat.HoldOptions) { o.HookTimeout, o.OnFailure = hookTimeout, heartbeat.Abandon })
+		}, func(o *heartbeat.HoldOptions) { o.HookTimeout, o.FailureResult = hookTimeout, heartbeat.Abandon })
 		require.ErrorIs(w.T, err, failure)
 		require.Equal(w.T, belaytest.ActionCompleted, w.Cloud.LifecycleActions()[i].State)
 	}

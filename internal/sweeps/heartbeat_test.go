@@ -30,7 +30,7 @@ func TestHold(t *testing.T) {
 						}
 						worked = outcome == nil
 						return outcome
-					}, func(o *heartbeat.HoldOptions) { o.OnFailure = heartbeat.Abandon })
+					}, func(o *heartbeat.HoldOptions) { o.FailureResult = heartbeat.Abandon })
 				},
 				// AWS takes the instance whatever we do. Only the result is ours.
 				Finished: func(r belay.Resource) bool { return r.ID == ids[0] },

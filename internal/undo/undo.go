@@ -90,7 +90,9 @@ func (s *Stack) Fail(ctx context.Context, op *observe.Op, timeout time.Duration,
 		case err == nil:
 			failed.Undone = append(failed.Undone, step.Resource)
 		case !errors.Is(err, ErrNothing):
-			failed.Left = append(failed.Left, step.leftover(err))
+			left := step.leftover(err)
+			op.Left(ctx, left)
+			failed.Left = append(failed.Left, left)
 		}
 	}
 	if len(failed.Undone)+len(failed.Left) == 0 {

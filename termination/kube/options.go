@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/belay/belay/drain"
@@ -58,7 +57,7 @@ func (o *Options) clean() error {
 		termination.KindMaintenance: ActionDrain, termination.KindRebalance: ActionCordon,
 	}
 	for kind, action := range o.Actions {
-		kind, action = asTyped(kind), asTyped(action)
+		kind, action = check.Name(kind), check.Name(action)
 		switch {
 		case actions[kind] == "":
 			return errclass.Invalid("Actions", fmt.Sprintf("%q is not terminate, spot, rebalance, state-change or maintenance", kind))
@@ -67,9 +66,6 @@ func (o *Options) clean() error {
 		}
 		actions[kind] = action
 	}
-	o.Actions, o.NodeName = actions, asTyped(o.NodeName)
+	o.Actions, o.NodeName = actions, check.Name(o.NodeName)
 	return cmp.Or(check.Default("NodeGrace", &o.NodeGrace, time.Minute), check.Default("Lead", &o.Lead, time.Hour))
 }
-
-// asTyped reads a name as a person may have typed it.
-func asTyped[T ~string](name T) T { return T(strings.ToLower(strings.TrimSpace(string(name)))) }

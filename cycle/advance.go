@@ -2,7 +2,6 @@ package cycle
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -42,23 +41,24 @@ func (j *job) advance(ctx context.Context) (belay.Progress, error) {
 	bounded, cancel := poll.WithTimeout(ctx, j.o.BatchTimeout)
 	defer cancel()
 	progress, err := j.pass(bounded)
-	if j.ended {
-		return progress, err
+	if j.closing == nil {
+		// What was learnt is saved even after a cancellation, for whoever carries on.
+		saving, cancel := poll.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+		defer cancel()
+		if saveErr := j.save(saving); saveErr != nil && (err == nil || belay.Retryable(err)) {
+			err = saveErr
+		}
 	}
-	// What was learnt is saved even after a cancellation, for whoever carries on.
-	saving, cancel := poll.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	if saveErr := j.save(saving); saveErr != nil && (err == nil || belay.Retryable(err)) {
-		err = saveErr
-	}
-	if ctx.Err() == nil && time.Since(j.Since) > j.o.BatchTimeout && (err == nil || belay.Retryable(err)) {
+	if !j.ended && ctx.Err() == nil && time.Since(j.Since) > j.o.BatchTimeout && (err == nil || belay.Retryable(err)) {
 		err = timedOut(j.o.BatchTimeout, j.awaited, err)
 	}
 	return progress, err
 }
 
 func (j *job) pass(ctx context.Context) (progress belay.Progress, err error) {
-	j.awaited = ""
+	if j.awaited = ""; j.closing != nil {
+		return j.closing(ctx)
+	}
 	if err := j.lookAtGroup(ctx); err != nil {
 		return progress, err
 	}
@@ -149,44 +149,4 @@ func (j *job) endBatch(ctx context.Context) (belay.Progress, error) {
 		j.Batch, j.Since = nil, time.Now()
 	}
 	return j.again(err)
-}
-
-// finish ends a cycle that has no batch under way, and either no node left or an order to stop.
-func (j *job) finish(ctx context.Context) (belay.Progress, error) {
-	var left []belay.Leftover
-	switch progress, err := j.restoreMax(ctx); {
-	case errors.Is(err, errMaxInUse):
-		left = append(left, belay.Leftover{Resource: j.resource(belay.KindMaxSize), State: belay.LeftKept, Reason: err, Remedy: j.maxCommand()})
-	case err != nil || !progress.Done:
-		return progress, err
-	}
-
-	if len(j.Todo) > 0 {
-		if err := j.hold(ctx); err != nil {
-			return next(err)
-		}
-		return next(&belay.Error{Op: j.op.String(), Cause: errclass.Final(j.tally(ErrStopped), context.Canceled), Left: append(left, j.keptMark(ErrStopped))})
-	}
-	if err := j.unmarkGroup(ctx); err != nil {
-		return next(err)
-	}
-	final, note := *j.record, ""
-	if final.Phase = phaseDone; j.Key != "" {
-		note = final.String()
-	}
-	if err := j.release(ctx, note); err != nil {
-		return next(err)
-	}
-	if j.Phase = phaseDone; len(left) > 0 {
-		return next(&belay.Error{Op: j.op.String(), Cause: errors.New("every node was replaced, but the maximum can't be put back"), Left: left})
-	}
-	return next(nil)
-}
-
-// tally adds to a failure how much of the cycle is done, and stays done.
-func (j *job) tally(cause error) error {
-	if _, total := j.counts(); len(j.Replaced) > 0 {
-		return fmt.Errorf("%w; %d of %d nodes were replaced", cause, len(j.Replaced), total)
-	}
-	return cause
 }

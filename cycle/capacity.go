@@ -63,6 +63,10 @@ func (j *job) needed() int {
 // awaitReplacements is done while there is a ready replacement for every old node.
 func (j *job) awaitReplacements(ctx context.Context) (belay.Progress, error) {
 	b := j.Batch
+	coming := those(b.New, j.counted)
+	if len(coming) > 0 && units(coming) >= j.needed() {
+		b.Filled = coming[len(coming)-1].At
+	}
 	ready, err := j.healthy(ctx)
 	if err != nil || ready >= j.needed() || len(b.current()) == 0 {
 		b.Waiting, b.Short = time.Time{}, time.Time{}
@@ -72,16 +76,17 @@ func (j *job) awaitReplacements(ctx context.Context) (belay.Progress, error) {
 		b.Waiting = time.Now()
 	}
 
-	coming := those(b.New, j.counted)
 	var failures error
 	switch missing := j.needed() - units(coming) - j.group.Unlaunched(); {
 	case missing <= 0:
 		b.Short = time.Time{}
 	case b.Short.IsZero():
 		b.Short = time.Now()
-	case !recent(b.Short): // an autoscaler has taken away what we added
-		j.op.Warn(ctx, fmt.Sprintf("the desired size has been lowered, so adding %d again", missing), nil)
-		b.Wanted, b.Added, b.Short = missing, max(b.Added-missing, 0), time.Time{}
+	case !recent(b.Short):
+		// An autoscaler has taken away what we added, or the group had more instances than it desired.
+		j.op.Warn(ctx, fmt.Sprintf("too few replacements are on their way, so adding %d more", missing), nil)
+		lowered := min(missing, max(b.Desired+b.Added-j.group.Desired, 0))
+		b.Wanted, b.Added, b.Short = missing, max(b.Added-lowered, 0), time.Time{}
 		return j.again(nil)
 	}
 	if units(coming) < j.needed() && j.group.Unlaunched() > 0 {
@@ -116,7 +121,7 @@ func (j *job) healthy(ctx context.Context) (ready int, err error) {
 
 // launchFailures returns the batch's failed launches, as err once AWS has had time to make up for one.
 func (j *job) launchFailures(ctx context.Context) (failures, err error) {
-	failed, err := j.m.scaler.LaunchFailures(ctx, j.name, j.Since.Add(-awsSkew))
+	failed, err := j.m.scaler.LaunchFailures(ctx, j.name, latest(j.Since.Add(-awsSkew), j.Batch.Filled))
 	if len(failed) == 0 {
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/lease"
 	"github.com/belay/belay/internal/poll"
@@ -102,60 +101,4 @@ func (j *job) wake() {
 	if j.Batch != nil {
 		j.Batch.Waiting = time.Time{}
 	}
-}
-
-// keep holds a failed batch as it is.
-func (j *job) keep(ctx context.Context, cause error) error {
-	ctx, cancel := poll.WithTimeout(context.WithoutCancel(ctx), j.o.UndoTimeout)
-	defer cancel()
-	reason := errors.New("KeepOnFailure is set")
-	if err := poll.Retry(ctx, j.op, j.hold); err != nil {
-		reason = fmt.Errorf("%w, but the marks will expire: %w", reason, err)
-	}
-	return j.leave(cause, reason)
-}
-
-// hold takes the deadline off every mark, and gives the Lease up.
-func (j *job) hold(ctx context.Context) error {
-	j.Phase = phaseHeld
-	if err := j.commit(ctx); err != nil {
-		return err
-	}
-	if _, err := j.markGroup(ctx); err != nil {
-		return err
-	}
-	if err := j.lookAtNodes(ctx); err != nil {
-		return err
-	}
-	if _, err := j.guardNodes(ctx); err != nil {
-		return err
-	}
-	return j.release(ctx, j.String())
-}
-
-// leave undoes nothing, and names all that the cycle has changed or may have.
-func (j *job) leave(cause, reason error) error {
-	left := []belay.Leftover{j.keptMark(reason)}
-	add := func(r belay.Resource, reason, remedy string) {
-		left = append(left, belay.Leftover{Resource: r, State: belay.LeftKept, Reason: errclass.New(reason, false), Remedy: remedy})
-	}
-	if j.Max != nil {
-		add(j.resource(belay.KindMaxSize), "it is raised", j.maxCommand())
-	}
-	if b := j.Batch; b != nil && (b.Added > 0 || b.Raising != 0) {
-		add(j.resource(belay.KindCapacity), "the desired size is raised", showCommand(j.name))
-	}
-	for _, m := range j.Batch.members() {
-		if m.Tagged && m.alive() {
-			add(j.instance(m), "it may be detached", attachCommand(j.name, m.InstanceID))
-		}
-		if m.Name != "" && m.Fate != fateRemoved {
-			add(belay.Resource{Kind: belay.KindNode, ID: m.Name}, "it may be cordoned or guarded", describeCommand(m.Name))
-		}
-	}
-	return &belay.Error{Op: j.op.String(), Cause: j.tally(cause), Left: left}
-}
-
-func (j *job) keptMark(reason error) belay.Leftover {
-	return belay.Leftover{Resource: j.resource(belay.KindGroup), State: belay.LeftKept, Reason: reason, Remedy: showCommand(j.name)}
 }

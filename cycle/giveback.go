@@ -18,7 +18,7 @@ const joinGrace = 2 * time.Minute
 
 // Reasons to keep capacity that we added.
 var (
-	errUnproven = errors.New("AWS did not answer our request, so the higher size may be somebody else's")
+	errUnproven = errors.New("the higher size is not proven ours")
 	errNoSpare  = errors.New("no replacement can be spared")
 )
 
@@ -70,7 +70,8 @@ func (j *job) joining(m *member) bool {
 func (j *job) spares(owed int) (spares []*member) {
 	b := j.Batch
 	slack := units(those(b.New, j.serving)) - units(those(b.Old, func(m *member) bool {
-		return m.retired() || (m.alive() && (m.terminating() || j.cordoned(j.nodes[m.InstanceID])))
+		node := j.nodes[m.InstanceID]
+		return m.retired() || (m.alive() && (m.terminating() || j.cordoned(node) || drain.ReadMark(node).Doomed))
 	}))
 	usefulness := func(m *member) int {
 		switch {
@@ -103,7 +104,19 @@ func (j *job) giveBackSurplus(ctx context.Context) (belay.Progress, error) {
 	progress, err := j.giveBack(ctx)
 	if errors.Is(err, errUnproven) || errors.Is(err, errNoSpare) || errors.Is(err, drain.ErrRefused) {
 		j.op.Warn(ctx, fmt.Sprintf("the desired size stays %d higher", j.Batch.Added), err)
+		j.Surplus, j.Batch.Added = j.Surplus+j.Batch.Added, 0
 		return next(nil)
 	}
 	return progress, err
+}
+
+// surplus names the capacity that finished batches have left, if any.
+func (j *job) surplus() []belay.Leftover {
+	if j.Surplus == 0 {
+		return nil
+	}
+	return []belay.Leftover{{
+		Resource: j.resource(belay.KindCapacity), State: belay.LeftKept, Remedy: showCommand(j.name),
+		Reason: fmt.Errorf("finished batches left the desired size %d higher", j.Surplus),
+	}}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,13 +22,15 @@ const guardKey = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 // guardNodes shields the batch's Nodes from scale-down, and renews our marks on them.
 // A Node that already has the annotation is somebody else's to look after.
 func (j *job) guardNodes(ctx context.Context) (belay.Progress, error) {
-	return next(each(j.Batch.members(), func(_ int, m *member) error {
-		node := j.nodes[m.InstanceID]
-		if node == nil || !m.alive() {
-			return nil
+	members := those(j.Batch.members(), func(m *member) bool { return m.alive() && j.nodes[m.InstanceID] != nil })
+	if slices.ContainsFunc(members, func(m *member) bool { return exposed(j.nodes[m.InstanceID]) }) {
+		if err := j.commit(ctx); err != nil { // whoever has removed our guard may have taken the cycle over
+			return next(err)
 		}
-		_, annotated := node.Annotations[guardKey]
-		if state := ReadNodeMark(node).Mark; (j.guarded(node) && j.renewable(state)) || (!annotated && state.State == belay.MarkNone) {
+	}
+	return next(each(members, func(_ int, m *member) error {
+		node := j.nodes[m.InstanceID]
+		if exposed(node) || (j.guarded(node) && j.renewable(ReadNodeMark(node).Mark)) {
 			on, text := "true", j.mark().With(fieldGroup, mark.Digest(j.name)).String()
 			if err := j.annotate(ctx, node, &on, &text); err != nil {
 				return err
@@ -38,6 +41,12 @@ func (j *job) guardNodes(ctx context.Context) (belay.Progress, error) {
 		}
 		return nil
 	}))
+}
+
+// exposed reports whether the Node has nobody's guard.
+func exposed(node *corev1.Node) bool {
+	_, annotated := node.Annotations[guardKey]
+	return !annotated && ReadNodeMark(node).State == belay.MarkNone
 }
 
 // guarded reports whether the Node, which may be nil, carries the mark of our guard.

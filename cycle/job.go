@@ -36,6 +36,8 @@ type job struct {
 	unreadable error
 	// unmarked is true while the group is known not to carry our mark.
 	unmarked bool
+	// closing is all that remains to do, once the job has begun to give the Lease up.
+	closing stage
 	// ended is true once the Lease has been given up.
 	ended bool
 	// awaited says what the last look was waiting for.
@@ -55,11 +57,7 @@ func (m *Manager) begin(ctx context.Context, name, group string, opts []func(*Cy
 	if j.name == "" {
 		return ctx, j, errclass.Invalid("group name", "it is empty")
 	}
-	err := cmp.Or(m.invalid, j.o.check())
-	if err == nil && j.o.ExpireAfter < 3*m.interval {
-		err = errclass.Invalid("ExpireAfter", fmt.Sprintf("%s is under three times the PollInterval, %s", j.o.ExpireAfter, m.interval))
-	}
-	return ctx, j, err
+	return ctx, j, cmp.Or(m.invalid, j.o.check(m.interval))
 }
 
 func (j *job) resource(kind belay.Kind) belay.Resource { return belay.Resource{Kind: kind, ID: j.name} }
@@ -114,7 +112,14 @@ func (j *job) available() error {
 // still ours. It comes just before each change to AWS. An undo goes on without
 // it while the Lease lasts, so that AWS is put right even if the cluster is down.
 func (j *job) commit(ctx context.Context) error {
-	err := change(ctx, func(ctx context.Context) error { return j.lease.Take(ctx, j.o.ExpireAfter, j.String()) })
+	err := change(ctx, func(ctx context.Context) error {
+		if j.Phase == phaseUndoing { // a cluster that doesn't answer must not use that time up
+			var cancel context.CancelFunc
+			ctx, cancel = poll.WithTimeout(ctx, j.o.ExpireAfter/20)
+			defer cancel()
+		}
+		return j.lease.Take(ctx, j.o.ExpireAfter, j.String())
+	})
 	if err != nil && j.Phase == phaseUndoing && j.lease.Ours() && j.lease.Live() && ctx.Err() == nil && !errors.Is(err, lease.ErrTaken) {
 		j.op.Warn(ctx, "undoing without a record", err)
 		return nil

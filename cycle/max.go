@@ -41,11 +41,15 @@ func (j *job) makeRoom(ctx context.Context, more int) (belay.Progress, error) {
 		j.Max = earlier
 		return next(err)
 	}
-	err := j.setMax(ctx, raise.To)
-	if errors.Is(err, belay.ErrDenied) {
+	switch err := j.setMax(ctx, raise.To); {
+	case errors.Is(err, belay.ErrDenied):
 		j.Max = earlier
+		return next(err)
+	case err == nil && earlier != nil && earlier.To == raise.To: // the reads may lag for a while yet
+		return j.wait(ctx, "AWS to show the raised maximum")
+	default:
+		return j.again(err)
 	}
-	return j.again(err)
 }
 
 // restoreMax puts the maximum back, if it is still ours and the desired size fits.
@@ -56,9 +60,8 @@ func (j *job) restoreMax(ctx context.Context) (belay.Progress, error) {
 	}
 	ours := j.group.Max != j.Max.From && (j.group.Max == j.Max.To || j.group.Max == j.Max.Prior)
 	fits := j.group.Desired <= j.Max.From
-	added := j.Batch != nil && (j.Batch.Added > 0 || j.Batch.Raising != 0)
 	switch {
-	case recent(j.Changed) && (!ours || !fits || added):
+	case recent(j.Changed) && (!ours || !fits || j.Batch.adding()):
 		return j.wait(ctx, "AWS to show the group's sizes")
 	case ours && !fits:
 		return next(fmt.Errorf("%w, %d", errMaxInUse, j.Max.From))
@@ -89,7 +92,12 @@ func (j *job) setMax(ctx context.Context, size int) error {
 	return err
 }
 
+// maxCommand lowers the maximum only if the desired size is known to fit. Otherwise
+// running it would have AWS terminate nodes undrained.
 func (j *job) maxCommand() string {
+	if j.group.Name == "" || j.group.Desired > j.Max.From || j.Batch.adding() {
+		return showCommand(j.name)
+	}
 	return remedy.Command("aws", "autoscaling", "update-auto-scaling-group", "--auto-scaling-group-name", j.name, "--max-size", strconv.Itoa(j.Max.From))
 }
 

@@ -26,6 +26,7 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	BatchShare float64
 	// Detach takes old instances out of the group, which then replaces them. By
 	// default the desired size is raised, and no instance ever leaves its group alive.
+	// AWS won't attach an instance whose image has been deregistered, so undo can only name it.
 	Detach bool
 	// RaiseMax lets the cycle raise the group's maximum while it runs. Without it, a
 	// group with no room for one batch more is refused. Detach needs that room to undo.
@@ -55,7 +56,7 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	UndoTimeout time.Duration
 	// ExpireAfter is how long the Lease and the marks last. They are renewed at half
 	// of it, so steps must come more often than that. It must be at least three times
-	// [Options.PollInterval]. Zero means 5 minutes.
+	// [Options.PollInterval]. Zero means 5 minutes, or that if it is longer.
 	ExpireAfter time.Duration
 
 	// Key names the cycle, and means "I will be back": cancellation undoes nothing, and
@@ -73,19 +74,21 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	OnEvent func(belay.Event)
 }
 
-func (o *CycleOptions) check() error {
+func (o *CycleOptions) check(interval time.Duration) error {
 	switch {
 	case !(o.BatchShare >= 0 && o.BatchShare <= 1):
 		return errclass.Invalid("BatchShare", fmt.Sprintf("%v is not between 0 and 1", o.BatchShare))
 	case o.BatchShare > 0 && o.BatchSize != 0:
 		return errclass.Invalid("BatchShare", "BatchSize is set too")
+	case o.ExpireAfter > 0 && o.ExpireAfter < 3*interval:
+		return errclass.Invalid("ExpireAfter", fmt.Sprintf("%s is under three times the PollInterval, %s", o.ExpireAfter, interval))
 	}
 	return cmp.Or(
 		check.Default("BatchSize", &o.BatchSize, 1),
 		check.Default("BatchTimeout", &o.BatchTimeout, 45*time.Minute),
 		check.Default("ReadyTimeout", &o.ReadyTimeout, 15*time.Minute),
 		check.Default("UndoTimeout", &o.UndoTimeout, 15*time.Minute),
-		check.Default("ExpireAfter", &o.ExpireAfter, 5*time.Minute),
+		check.Default("ExpireAfter", &o.ExpireAfter, max(5*time.Minute, 3*interval)),
 	)
 }
 

@@ -2,6 +2,7 @@ package cycle_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -43,6 +44,15 @@ func TestDryRunOfADrainThatIsAskedForLateEvictsNothing(t *testing.T) {
 		_, err := w.Cycle(t.Context(), group, all, late)
 		require.ErrorIs(t, err, belay.ErrInvalid)
 		require.Len(t, w.cluster.PodsOn(w.name(0)), 1)
+		w.requireTidy()
+	})
+}
+
+func TestDefaultExpiryFitsALongPollInterval(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		slow := newManager(w.process, w.cluster, func(o *cycle.Options) { o.PollInterval = 2 * time.Minute })
+		_, err := slow.Cycle(t.Context(), group, all)
+		require.NoError(t, err)
 		w.requireTidy()
 	})
 }

@@ -140,6 +140,9 @@ func (j *job) vet(ctx context.Context) error {
 	return err
 }
 
+// rehearsalTimeout keeps a drain's own retries from holding up a step, or the Lease's renewal.
+const rehearsalTimeout = 20 * time.Second
+
 // rehearse plans the members' drains, which fails if one has a pod that may not be removed.
 func (j *job) rehearse(ctx context.Context, members []*member) ([]drain.Report, error) {
 	plans := make([]drain.Report, len(members))
@@ -147,7 +150,7 @@ func (j *job) rehearse(ctx context.Context, members []*member) ([]drain.Report, 
 		if j.nodes[m.InstanceID] == nil {
 			return nil
 		}
-		plan, err := j.m.drainer.Drain(ctx, m.Name, j.draining(m), func(o *drain.DrainOptions) { o.DryRun, o.OnEvent = true, nil })
+		plan, err := j.m.drainer.Drain(ctx, m.Name, j.draining(m), func(o *drain.DrainOptions) { o.DryRun, o.Timeout, o.OnEvent = true, rehearsalTimeout, nil })
 		plans[i] = *plan
 		return err
 	})

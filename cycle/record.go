@@ -20,6 +20,8 @@ const (
 
 func recent(t time.Time) bool { return time.Since(t) < readLag }
 
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
 // record is all that a cycle remembers between two looks. It is the note on the
 // group's Lease, and each change to AWS is written here before it is requested.
 type record struct {
@@ -41,6 +43,8 @@ type record struct {
 	// Marked is the deadline of the marks in AWS. It is zero if they are due.
 	Marked time.Time `json:"marked,omitzero"`
 	Max    *maxRaise `json:"max,omitempty"`
+	// Surplus is what finished batches added to the desired size, and could not give back.
+	Surplus int `json:"surplus,omitempty"`
 
 	Batch    *batch    `json:"batch,omitempty"`
 	Todo     []Node    `json:"todo,omitempty"`
@@ -89,13 +93,16 @@ type batch struct {
 	Raising int `json:"raising,omitempty"`
 	// Added is what we have added to the desired size, and not given back.
 	Added int `json:"added,omitempty"`
-	// Unproven is true if some of Added was seen without AWS having answered.
+	// Unproven is true if some of Added was seen without AWS having answered, or the
+	// batch was rebuilt from marks.
 	Unproven bool `json:"unproven,omitempty"`
 
 	// Waiting is since when too few replacements are ready, and Short since when too
 	// few are even on their way.
 	Waiting time.Time `json:"waiting,omitzero"`
 	Short   time.Time `json:"short,omitzero"`
+	// Filled is when every replacement had last been launched. Earlier failures were made up for.
+	Filled time.Time `json:"filled,omitzero"`
 }
 
 // member is one instance of a batch.
@@ -148,6 +155,9 @@ func (b *batch) members() []*member {
 	}
 	return slices.Concat(b.Old, b.New)
 }
+
+// adding reports whether the desired size is, or may be, higher for the batch, which may be nil.
+func (b *batch) adding() bool { return b != nil && (b.Added > 0 || b.Raising != 0) }
 
 // current returns the old nodes that are yet to be reported as replaced or skipped.
 func (b *batch) current() (nodes []Node) {

@@ -20,7 +20,15 @@ import (
 // under the same key. With no cycle it does nothing. Once begun it ignores
 // cancellation, and what it can't take back is in a [*belay.Error].
 func (m *Manager) Undo(ctx context.Context, group string, opts ...func(*CycleOptions)) (Report, error) {
-	return m.takeBack(ctx, "undo cycle of auto scaling group", group, opts, (*job).available)
+	return m.takeBack(ctx, "undo cycle of auto scaling group", group, opts, func(j *job, state belay.MarkState) error {
+		switch {
+		case j.unfinished():
+			return j.available()
+		case state != belay.MarkAbandoned && state != belay.MarkHeld:
+			return errclass.Conflict("its cycle has no record, and its mark is %s, not abandoned or held", state)
+		}
+		return nil
+	})
 }
 
 // Recover is [Manager.Undo] for a cycle whose process has died, or whose own undo
@@ -30,15 +38,18 @@ func (m *Manager) Undo(ctx context.Context, group string, opts ...func(*CycleOpt
 // goes by the marks alone, which must be abandoned. It then attaches only instances
 // that have a Node in this cluster and the same mark as the group, and terminates none.
 func (m *Manager) Recover(ctx context.Context, group string, opts ...func(*CycleOptions)) (Report, error) {
-	return m.takeBack(ctx, "recover auto scaling group", group, opts, func(j *job) error {
-		if state := j.standing().State; state != belay.MarkAbandoned {
+	return m.takeBack(ctx, "recover auto scaling group", group, opts, func(_ *job, state belay.MarkState) error {
+		if state != belay.MarkAbandoned {
 			return errclass.Conflict("its cycle is %s, not abandoned", state)
 		}
 		return nil
 	})
 }
 
-func (m *Manager) takeBack(ctx context.Context, name, group string, opts []func(*CycleOptions), allowed func(*job) error) (_ Report, err error) {
+// permit refuses a cycle that may not be taken back, given how it stands by its Lease or else by its marks.
+type permit func(*job, belay.MarkState) error
+
+func (m *Manager) takeBack(ctx context.Context, name, group string, opts []func(*CycleOptions), allowed permit) (_ Report, err error) {
 	ctx, j, err := m.begin(ctx, name, group, opts)
 	defer j.op.End(ctx, &err)
 	if err == nil {
@@ -47,9 +58,9 @@ func (m *Manager) takeBack(ctx context.Context, name, group string, opts []func(
 				return err
 			}
 			if j.unfinished() {
-				return allowed(j)
+				return allowed(j, j.standing().State)
 			}
-			return j.rebuild(ctx)
+			return j.rebuild(ctx, allowed)
 		})
 	}
 	if err == nil && j.unfinished() && !j.o.DryRun {
@@ -72,7 +83,7 @@ func unlessClean(err error) error {
 }
 
 // rebuild makes a record for undo from the marks of a cycle that has none.
-func (j *job) rebuild(ctx context.Context) error {
+func (j *job) rebuild(ctx context.Context, allowed permit) error {
 	j.record, j.outside = nil, map[string]ec2types.Instance{}
 	if err := j.lookAtGroup(ctx); err != nil {
 		return err
@@ -89,13 +100,13 @@ func (j *job) rebuild(ctx context.Context) error {
 	if err != nil || found.State == belay.MarkNone {
 		return err
 	}
-	if found.State != belay.MarkAbandoned {
-		return errclass.Conflict("its cycle has no record, and its mark is %s, not abandoned", found.State)
+	if err := allowed(j, found.State); err != nil {
+		return err
 	}
 
 	j.record = &record{
 		Version: recordVersion, Group: j.name, Attempt: found.attempt, BatchSize: 1, Phase: phaseUndoing,
-		Batch: &batch{Began: time.Now(), Desired: j.group.Desired, Before: slices.Sorted(maps.Keys(j.listed))},
+		Batch: &batch{Began: time.Now(), Desired: j.group.Desired, Before: slices.Sorted(maps.Keys(j.listed)), Unproven: true},
 	}
 	if own.RaisedMax > 0 {
 		j.RaiseMax, j.Max = true, &maxRaise{From: own.OldMax, Prior: own.OldMax, To: own.RaisedMax}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -95,13 +96,16 @@ type removal struct {
 	o          RemoveOptions
 	asked      drain.DrainOptions // by o.Drain
 	providerID string
+	// doubt is the error of a termination that got no clear answer, and sent is when.
+	doubt error
+	sent  time.Time
 }
 
 func (r *removal) run(ctx context.Context) (err error) {
 	if err := poll.Retry(ctx, r.op, r.locate); err != nil {
 		return err
 	}
-	if _, err := r.terminate(ctx, true); err != nil {
+	if err := poll.Retry(ctx, r.op, func(ctx context.Context) error { return r.request(ctx, true) }); err != nil {
 		return err
 	}
 	if r.Drain, err = r.m.drainer.Drain(ctx, r.Name, r.draining); err != nil || r.o.DryRun {
@@ -111,16 +115,15 @@ func (r *removal) run(ctx context.Context) (err error) {
 	var stack undo.Stack
 	cordon := belay.Resource{Kind: belay.KindCordon, ID: r.Name}
 	stack.Push(undo.Step{Resource: cordon, Remedy: describeCommand(r.Name), Do: undo.Once(r.uncordon)})
-	if err := poll.Retry(ctx, r.op, r.stillEmpty); err != nil {
+	switch err := poll.Until(ctx, r.op, r.terminate); {
+	case err == nil:
+		return r.deleteNode(ctx)
+	case r.doubt == nil:
 		return stack.Fail(ctx, r.op, r.o.UndoTimeout, err)
+	default:
+		kept := belay.Leftover{Resource: cordon, State: belay.LeftKept, Reason: errors.New("its instance may be terminating"), Remedy: describeCommand(r.Name)}
+		return &belay.Error{Op: r.op.String(), Cause: errclass.Final(err), Left: append(belay.Leftovers(r.doubt), kept)}
 	}
-	if left, err := r.terminate(ctx, false); len(left) > 0 {
-		left = append(left, belay.Leftover{Resource: cordon, State: belay.LeftKept, Reason: errors.New("its instance may be terminating"), Remedy: describeCommand(r.Name)})
-		return &belay.Error{Op: r.op.String(), Cause: err, Left: left}
-	} else if err != nil {
-		return stack.Fail(ctx, r.op, r.o.UndoTimeout, err)
-	}
-	return r.deleteNode(ctx)
 }
 
 // locate finds the Node's instance, and that instance's group.
@@ -159,11 +162,35 @@ func (r *removal) stillEmpty(ctx context.Context) error {
 	return err
 }
 
-func (r *removal) terminate(ctx context.Context, dryRun bool) ([]belay.Leftover, error) {
-	_, err := r.m.scaler.Terminate(ctx, r.Group, []string{r.InstanceID}, func(o *asg.TerminateOptions) {
-		o.Decrement, o.DryRun, o.Timeout, o.OnEvent = r.o.Decrement, dryRun, r.o.Timeout, r.op.Forward
+// terminate makes one try, and only just after seeing the node empty.
+func (r *removal) terminate(ctx context.Context) (belay.Progress, error) {
+	if r.doubt != nil {
+		group, err := r.m.scaler.Group(ctx, r.Group)
+		switch {
+		case err != nil, !slices.ContainsFunc(group.Instances, func(i asg.Instance) bool { return i.ID == r.InstanceID && !i.Leaving() }):
+			return next(err)
+		case recent(r.sent):
+			return next(errclass.Transient(causeOf(r.doubt)))
+		case r.o.Decrement: // a second request could lower the size twice
+			return next(errclass.Final(causeOf(r.doubt)))
+		}
+	}
+	if err := r.stillEmpty(ctx); err != nil {
+		return next(err)
+	}
+	err := r.request(ctx, false)
+	if len(belay.Leftovers(err)) > 0 {
+		r.doubt, r.sent = err, time.Now()
+		return next(errclass.Transient(causeOf(err)))
+	}
+	return next(err)
+}
+
+func (r *removal) request(ctx context.Context, dryRun bool) error {
+	_, err := r.m.scaler.StartTerminate(ctx, r.Group, []string{r.InstanceID}, func(o *asg.TerminateOptions) {
+		o.Decrement, o.DryRun, o.OnEvent = r.o.Decrement, dryRun, r.op.Forward
 	})
-	return belay.Leftovers(err), causeOf(err)
+	return err
 }
 
 func (r *removal) uncordon(ctx context.Context) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/cycle"
 )
 
@@ -67,5 +68,28 @@ func TestRemoveKeepsTheCordonWhileTheTerminationIsInDoubt(t *testing.T) {
 		_, err := w.Remove(t.Context(), w.name(0), decrementing)
 		require.Equal(t, []belay.Kind{belay.KindInstance, belay.KindCordon}, leftKinds(err))
 		require.True(t, w.cluster.Node(w.name(0)).Spec.Unschedulable)
+	})
+}
+
+func TestRemoveLooksAtTheNodeAgainBeforeEachTry(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world) {
+		w.floor = 1
+		land := func() { w.cluster.AddWorkload(cluster.Workload{Name: "late", Node: w.name(0)}) }
+		w.Inject(belaytest.Before(terminate, land).Once(), belaytest.Throttle(terminate).Once())
+		_, err := w.Remove(t.Context(), w.name(0))
+		require.ErrorContains(t, err, "no longer empty")
+		w.requireTidy()
+		require.Equal(t, w.old, w.survivors())
+	})
+}
+
+func TestRemoveSeesATerminationWhoseReplyWasLost(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world) {
+		w.floor = 1
+		w.Inject(belaytest.LoseReply(terminate))
+		_, err := w.Remove(t.Context(), w.name(0), decrementing)
+		require.NoError(t, err)
+		require.Equal(t, 1, w.Group(group).Desired)
+		require.Nil(t, w.cluster.Node(w.name(0)))
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
@@ -201,5 +202,31 @@ func TestStepsUndoOnlyWhenAborted(t *testing.T) {
 		}
 		w.requireTidy()
 		require.Equal(t, w.old, w.survivors())
+	})
+}
+
+func TestResumeGivesADrainItsTimeAfresh(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.block(0)
+		hasty := func(o *cycle.CycleOptions) {
+			o.KeepOnFailure, o.Drain = true, func(_ cycle.Node, d *drain.DrainOptions) { d.Timeout = 2 * time.Minute }
+		}
+		_, err := w.Cycle(t.Context(), group, all, hasty)
+		require.ErrorIs(t, err, belay.ErrTimeout)
+		require.NoError(t, w.cluster.Admin().PolicyV1().PodDisruptionBudgets("default").Delete(t.Context(), "db", metav1.DeleteOptions{}))
+		_, err = w.Resume(t.Context(), group, hasty)
+		require.NoError(t, err)
+		w.requireTidy()
+	})
+}
+
+func TestStepDoesNotWaitOutAnOutageOfPods(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.Inject(belaytest.Fail("kube:list pods"))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err := w.StartCycle(ctx, group, all, keyed)
+		require.True(t, belay.Retryable(err), err)
+		require.NoError(t, ctx.Err())
 	})
 }

@@ -26,7 +26,11 @@ func (j *job) retireOld(ctx context.Context) (belay.Progress, error) {
 
 // retire cordons the members, evicts what it can, and terminates those that are empty.
 func (j *job) retire(ctx context.Context, members []*member) (belay.Progress, error) {
-	if err := j.save(ctx); err != nil {
+	record := j.save
+	if slices.ContainsFunc(members, func(m *member) bool { return j.uncordoned(j.nodes[m.InstanceID]) }) {
+		record = j.commit // whoever has lifted our cordon may have taken the cycle over
+	}
+	if err := record(ctx); err != nil {
 		return next(err)
 	}
 	// All are cordoned first, so that no pod moves to a node that is about to be drained.
@@ -71,7 +75,7 @@ func (j *job) evict(ctx context.Context, m *member) (drain.Status, error) {
 	}
 	status, err := j.m.drainer.Evict(ctx, m.Name, j.pinned(m, o))
 	since := drain.ReadMark(j.nodes[m.InstanceID]).Since
-	if err == nil && !status.Done && o.Timeout > 0 && !since.IsZero() && time.Since(since) > o.Timeout {
+	if err == nil && !status.Done && o.Timeout > 0 && !since.IsZero() && time.Since(latest(since, j.Since)) > o.Timeout {
 		err = timedOut(o.Timeout, fmt.Sprintf("waiting for %s to drain: %s", m, status.Blockers), nil)
 	}
 	return status, causeOf(err)
@@ -119,6 +123,11 @@ func (j *job) pinned(m *member, asked drain.DrainOptions) func(*drain.DrainOptio
 func (j *job) cordoned(node *corev1.Node) bool {
 	found := drain.ReadMark(node)
 	return found.HasKey(j.drainKey()) && !found.Doomed
+}
+
+// uncordoned reports whether there is a Node, and it is yet to be cordoned for us.
+func (j *job) uncordoned(node *corev1.Node) bool {
+	return node != nil && !j.cordoned(node) && !drain.ReadMark(node).Doomed
 }
 
 // cordon makes or renews our cordon. One that somebody has lifted is not made again: the drain fails.

@@ -25,6 +25,7 @@ func (m *Manager) StartCycle(ctx context.Context, group string, nodes Selector, 
 // CheckCycle looks once at the cycle with the given Key, and takes it as far as it
 // can go without waiting. It undoes nothing: after an error that is not
 // [belay.Retryable], call [Manager.AbortCycle], or remove the cause and carry on.
+// A timeout is reported at every look until what it awaited has come.
 func (m *Manager) CheckCycle(ctx context.Context, group string, opts ...func(*CycleOptions)) (Report, error) {
 	return m.step(ctx, opName, group, opts, func(ctx context.Context, j *job) (belay.Progress, error) {
 		if err := j.open(ctx); err != nil {

@@ -27,7 +27,7 @@ func (j *job) rounds() []round {
 // undo takes the current batch back, and returns cause with what was undone and left.
 func (j *job) undo(ctx context.Context, cause error) error {
 	j.Phase, j.Since = phaseUndoing, time.Now()
-	failed := &belay.Error{Op: j.op.String(), Cause: cause, Left: j.strays}
+	failed := j.failure(ctx, cause)
 	for _, r := range j.rounds() {
 		j.take(ctx, r.steps(failed.Left), j.o.UndoTimeout/12*r.twelfths, failed)
 	}
@@ -37,10 +37,19 @@ func (j *job) undo(ctx context.Context, cause error) error {
 	return failed
 }
 
+// failure begins an undo's error, with what no step can take back.
+func (j *job) failure(ctx context.Context, cause error) *belay.Error {
+	failed := &belay.Error{Op: j.op.String(), Cause: cause, Left: slices.Concat(j.strays, j.surplus())}
+	for _, left := range failed.Left {
+		j.op.Left(observe.Undoing(ctx), left)
+	}
+	return failed
+}
+
 // tryUndo is undo without the waiting: it gives each step one try, and stops at
 // the first that needs another, for as long as its round's time lasts.
 func (j *job) tryUndo(ctx context.Context, cause error) (belay.Progress, error) {
-	failed := &belay.Error{Op: j.op.String(), Cause: cause}
+	failed := j.failure(ctx, cause)
 	var limit time.Duration
 	for _, r := range j.rounds() {
 		limit += j.o.UndoTimeout / 12 * r.twelfths
@@ -85,13 +94,14 @@ func (j *job) restoreOld([]belay.Leftover) (steps []undo.Step) {
 	if j.Batch == nil {
 		return nil
 	}
-	for _, m := range j.Batch.Old {
-		steps = append(steps, j.cordonStep(m))
-	}
-	// Every attach is requested before any is waited for.
+	// Attaches come first, since without the cluster they have only until the Lease
+	// lapses. Every one is requested before any is waited for.
 	tagged := those(j.Batch.Old, func(m *member) bool { return m.Tagged })
 	for _, m := range tagged {
 		steps = append(steps, j.attachStep(m))
+	}
+	for _, m := range j.Batch.Old {
+		steps = append(steps, j.cordonStep(m))
 	}
 	for _, m := range tagged {
 		steps = append(steps, j.welcomeStep(m))
@@ -119,7 +129,8 @@ func (j *job) releaseRest([]belay.Leftover) (steps []undo.Step) {
 // put something right. Either way it frees the Lease.
 func (j *job) closeRecord(left []belay.Leftover) []undo.Step {
 	unfinished := slices.ContainsFunc(left, func(l belay.Leftover) bool {
-		return l.State != belay.LeftKept && l.Resource.Kind != belay.KindCapacity
+		// Capacity that is not proven ours never will be.
+		return l.State != belay.LeftKept && (l.State != belay.LeftUnknown || l.Resource.Kind != belay.KindCapacity)
 	})
 	return []undo.Step{j.markStep(unfinished), j.leaseStep()}
 }

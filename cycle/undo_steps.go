@@ -118,7 +118,7 @@ func (j *job) capacityStep() undo.Step {
 		Resource: j.resource(belay.KindCapacity), Remedy: showCommand(j.name),
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			switch {
-			case b.Added <= 0 && b.Raising == 0 && nothing != nil:
+			case !b.adding() && nothing != nil:
 				return next(nothing)
 			case b.Added > 0 && time.Since(j.Since) > j.o.UndoTimeout/3:
 				return next(timedOut(j.o.UndoTimeout/3, j.awaited, nil))
@@ -142,10 +142,10 @@ func (j *job) capacityStep() undo.Step {
 
 func (j *job) maxStep() undo.Step {
 	return undo.Step{
-		Resource: j.resource(belay.KindMaxSize), Remedy: j.maxCommand(),
-		Do: func(ctx context.Context) (belay.Progress, error) { return j.afterLook(ctx, j.restoreMax) },
+		Resource: j.resource(belay.KindMaxSize),
+		Do:       func(ctx context.Context) (belay.Progress, error) { return j.afterLook(ctx, j.restoreMax) },
 		Explain: func(left *belay.Leftover) {
-			if errors.Is(left.Reason, errMaxInUse) {
+			if left.Remedy = j.maxCommand(); errors.Is(left.Reason, errMaxInUse) {
 				left.State = belay.LeftKept
 			}
 		},

@@ -1,0 +1,133 @@
+package cycle_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/cycle"
+	"github.com/belay/belay/drain"
+)
+
+func TestRemedyNeverLowersTheMaximumBelowTheDesiredSize(t *testing.T) {
+	remedyOfMax := func(err error) string {
+		for _, left := range belay.Leftovers(err) {
+			if left.Resource.Kind == belay.KindMaxSize {
+				return left.Remedy
+			}
+		}
+		return ""
+	}
+	inWorld(t, belaytest.Group{Desired: 1, Max: 1}, func(t *testing.T, w *world) {
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err := w.Cycle(ctx, group, all, keyed, raising, once(drain.StepCordon, cancel))
+		require.Contains(t, remedyOfMax(err), "describe-auto-scaling-groups")
+
+		w.Inject(belaytest.Deny("autoscaling:UpdateAutoScalingGroup"))
+		_, err = w.Undo(t.Context(), group, keyed)
+		require.Equal(t, 1, w.Group(group).Desired)
+		require.Contains(t, remedyOfMax(err), "--max-size 1")
+	})
+	inWorld(t, belaytest.Group{Desired: 1, Max: 1}, func(t *testing.T, w *world) {
+		_, err := w.Cycle(t.Context(), group, all, raising, once(cycle.StepRemoved, func() { w.ScaleOut(group) }))
+		require.Contains(t, remedyOfMax(err), "describe-auto-scaling-groups")
+	})
+}
+
+func TestStaleReadsDoNotHurryTheRaiseOfTheMaximum(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1, Max: 1}, func(t *testing.T, w *world) {
+		time.Sleep(time.Minute)
+		_, err := w.Cycle(t.Context(), group, all, raising)
+		require.NoError(t, err)
+		require.Less(t, len(w.Calls("autoscaling:UpdateAutoScalingGroup")), 8)
+	}, func(o *belaytest.Options) { o.ReadLag = 50 * time.Second })
+}
+
+func TestRaisesInAGroupAboveItsDesiredSizeAreNamed(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 3, Max: 5, Protect: true}, func(t *testing.T, w *world) {
+		w.SetDesired(group, 1)
+		report, err := w.Cycle(t.Context(), group, cycle.Selector{Nodes: w.old[:1]})
+		require.Equal(t, w.old[:1], idsOf(report.Replaced))
+		require.Equal(t, 3, w.Group(group).Desired)
+		require.Equal(t, []belay.Kind{belay.KindCapacity}, leftKinds(err))
+		require.ErrorContains(t, err, "left the desired size 2 higher")
+		w.requireNoMarks()
+	})
+}
+
+func TestSurplusOfAFinishedBatchIsNamedByALaterUndo(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 3, Max: 5, Protect: true}, func(t *testing.T, w *world) {
+		w.SetDesired(group, 1)
+		w.block(1)
+		_, err := w.Cycle(t.Context(), group, cycle.Selector{Nodes: w.old[:2]}, func(o *cycle.CycleOptions) { o.BatchTimeout = 10 * time.Minute })
+		require.ErrorIs(t, err, belay.ErrTimeout)
+		require.ErrorContains(t, err, "left the desired size 2 higher")
+	})
+}
+
+func TestLaunchFailureThatWasMadeUpForDoesNotFailTheBatchLater(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		time.AfterFunc(25*time.Second, w.FailLaunches(group, 0, "no capacity in this zone"))
+		lost := false
+		_, err := w.Cycle(t.Context(), group, all, func(o *cycle.CycleOptions) {
+			o.BeforeTerminate = func(context.Context, cycle.Node) (bool, error) {
+				if lost {
+					return true, nil
+				}
+				lost = true
+				w.outside(func() { w.Kill(w.Group(group).Instances[1]) })
+				return false, nil
+			}
+		})
+		require.NoError(t, err)
+		w.requireTidy()
+	}, func(o *belaytest.Options) { o.ScalingDelay = 22 * time.Second })
+}
+
+func TestUndoKeepsTheReplacementOfADoomedNode(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		_, err := w.Cycle(t.Context(), group, all, func(o *cycle.CycleOptions) {
+			o.BeforeTerminate = func(ctx context.Context, n cycle.Node) (bool, error) {
+				_, err := drain.New(w.cluster.Admin()).Cordon(ctx, n.Name, func(o *drain.DrainOptions) { o.Doomed = true })
+				return false, errors.Join(err, errors.New("not now"))
+			}
+		})
+		require.Equal(t, []belay.Kind{belay.KindCapacity}, leftKinds(err))
+		require.Empty(t, w.Calls(terminate))
+	})
+}
+
+func TestCapacityThatUndoFailedToGiveBackCanBeRecovered(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.block(0)
+		allow := w.Inject(belaytest.Deny(terminate))
+		_, err := w.Cycle(t.Context(), group, all, brief)
+		require.Equal(t, []belay.Kind{belay.KindCapacity, belay.KindGroup}, leftKinds(err))
+
+		allow()
+		_, err = w.Recover(t.Context(), group)
+		require.NoError(t, err)
+		w.requireTidy()
+	})
+}
+
+func TestKeptCapacityIsReportedBeforeTheMarkIsRemoved(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.FailLaunches(group, 0, "no capacity")
+		marked := map[belay.Kind]belay.MarkState{}
+		_, _ = w.Cycle(t.Context(), group, all, func(o *cycle.CycleOptions) {
+			o.OnEvent = func(e belay.Event) {
+				if e.Step == belay.StepLeft {
+					marked[e.Resource.Kind] = groupMark(w).State
+				}
+			}
+		})
+		require.Equal(t, belay.MarkLive, marked[belay.KindCapacity])
+		w.requireNoMarks()
+	})
+}

@@ -1,0 +1,122 @@
+package cycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+)
+
+// finish ends a cycle that has no batch under way, and either no node left or an order to stop.
+func (j *job) finish(ctx context.Context) (belay.Progress, error) {
+	left := j.surplus()
+	switch progress, err := j.restoreMax(ctx); {
+	case errors.Is(err, errMaxInUse):
+		left = append(left, belay.Leftover{Resource: j.resource(belay.KindMaxSize), State: belay.LeftKept, Reason: err, Remedy: j.maxCommand()})
+	case err != nil || !progress.Done:
+		return progress, err
+	}
+
+	if len(j.Todo) > 0 {
+		if err := j.holdMarks(ctx); err != nil {
+			return next(err)
+		}
+		stopped := errclass.Final(j.tally(ErrStopped), context.Canceled)
+		return j.close(ctx, phaseHeld, &belay.Error{Op: j.op.String(), Cause: stopped, Left: append(left, j.keptMark(ErrStopped))})
+	}
+	var outcome error
+	for _, l := range left {
+		j.op.Left(ctx, l)
+		outcome = &belay.Error{Op: j.op.String(), Cause: errors.New("every node was replaced, but the group's sizes can't be put back"), Left: left}
+	}
+	if err := j.unmarkGroup(ctx); err != nil {
+		return next(err)
+	}
+	return j.close(ctx, phaseDone, outcome)
+}
+
+// close gives the Lease up, and then answers with outcome. From here on only this is
+// repeated: after a release whose reply was lost, any other write would look like a takeover.
+func (j *job) close(ctx context.Context, last phase, outcome error) (belay.Progress, error) {
+	final, note := *j.record, ""
+	if final.Phase = last; last != phaseDone || j.Key != "" {
+		note = final.String()
+	}
+	j.closing = func(ctx context.Context) (belay.Progress, error) {
+		if err := j.release(ctx, note); err != nil {
+			return next(err)
+		}
+		j.Phase = last
+		return next(outcome)
+	}
+	return j.closing(ctx)
+}
+
+// tally adds to a failure how much of the cycle is done, and stays done.
+func (j *job) tally(cause error) error {
+	if _, total := j.counts(); len(j.Replaced) > 0 {
+		return fmt.Errorf("%w; %d of %d nodes were replaced", cause, len(j.Replaced), total)
+	}
+	return cause
+}
+
+// keep holds a failed batch as it is.
+func (j *job) keep(ctx context.Context, cause error) error {
+	ctx, cancel := poll.WithTimeout(context.WithoutCancel(ctx), j.o.UndoTimeout)
+	defer cancel()
+	reason := errors.New("KeepOnFailure is set")
+	err := poll.Retry(ctx, j.op, j.holdMarks)
+	if err == nil {
+		err = poll.Retry(ctx, j.op, func(ctx context.Context) error { return j.release(ctx, j.String()) })
+	}
+	if err != nil {
+		reason = fmt.Errorf("%w, but the marks will expire: %w", reason, err)
+	}
+	return j.leave(cause, reason)
+}
+
+// holdMarks takes the deadline off every mark.
+func (j *job) holdMarks(ctx context.Context) error {
+	j.Phase = phaseHeld
+	if err := j.commit(ctx); err != nil {
+		return err
+	}
+	if _, err := j.markGroup(ctx); err != nil {
+		return err
+	}
+	if err := j.lookAtNodes(ctx); err != nil {
+		return err
+	}
+	_, err := j.guardNodes(ctx)
+	return err
+}
+
+// leave undoes nothing, and names all that the cycle has changed or may have.
+func (j *job) leave(cause, reason error) error {
+	left := append([]belay.Leftover{j.keptMark(reason)}, j.surplus()...)
+	add := func(r belay.Resource, reason, remedy string) {
+		left = append(left, belay.Leftover{Resource: r, State: belay.LeftKept, Reason: errclass.New(reason, false), Remedy: remedy})
+	}
+	if j.Max != nil {
+		add(j.resource(belay.KindMaxSize), "it is raised", j.maxCommand())
+	}
+	if j.Batch.adding() {
+		add(j.resource(belay.KindCapacity), "the desired size is raised", showCommand(j.name))
+	}
+	for _, m := range j.Batch.members() {
+		if m.Tagged && m.alive() {
+			add(j.instance(m), "it may be detached", attachCommand(j.name, m.InstanceID))
+		}
+		if m.Name != "" && m.Fate != fateRemoved {
+			add(belay.Resource{Kind: belay.KindNode, ID: m.Name}, "it may be cordoned or guarded", describeCommand(m.Name))
+		}
+	}
+	return &belay.Error{Op: j.op.String(), Cause: j.tally(cause), Left: left}
+}
+
+func (j *job) keptMark(reason error) belay.Leftover {
+	return belay.Leftover{Resource: j.resource(belay.KindGroup), State: belay.LeftKept, Reason: reason, Remedy: showCommand(j.name)}
+}

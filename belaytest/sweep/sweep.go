@@ -3,8 +3,10 @@ package sweep
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
-	"math/rand/v2"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -135,9 +137,19 @@ func Explore(t *testing.T, arrange func(*belaytest.Cloud) Operation, opts ...fun
 	return s.report
 }
 
+// sample ranks each schedule by its own hash. Jitter adds and drops a few calls from
+// run to run, and with a shuffle that would change the whole sample.
 func sample[T Fault | Schedule](all []T, most int, seed uint64) []T {
-	rand.New(rand.NewPCG(seed, 0)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
-	return all[:min(len(all), most)]
+	byRank := map[string]T{}
+	for _, one := range all {
+		rank := sha256.Sum256(fmt.Append(nil, seed, one))
+		byRank[string(rank[:])] = one
+	}
+	var chosen []T
+	for _, rank := range slices.Sorted(maps.Keys(byRank))[:min(len(byRank), most)] {
+		chosen = append(chosen, byRank[rank])
+	}
+	return chosen
 }
 
 type sweeper struct {

@@ -26,6 +26,7 @@ type fleet struct {
 	cluster *cluster.Cluster
 	old     string
 	node    string
+	onEvent func(belay.Event)
 }
 
 func (f fleet) cycler(p *belaytest.Process) *cycle.Manager {
@@ -43,7 +44,7 @@ func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, f
 		})
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2, Tags: prod()})
 		c := cluster.New(cloud, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
-		f := fleet{cloud, c, ids[0], c.NodeName(ids[0])}
+		f := fleet{cloud, c, ids[0], c.NodeName(ids[0]), nil}
 		c.AddWorkload(cluster.Workload{Name: "db", Node: f.node})
 		if blocked {
 			c.AddBudget(cluster.Budget{Workload: "db", MinAvailable: "1"})
@@ -58,9 +59,26 @@ func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, f
 		cloud.Inject(belaytest.After("autoscaling:Terminate*", check), belaytest.After("ec2:Terminate*", check))
 		time.Sleep(2 * time.Minute)
 
+		// An undo that keeps capacity on purpose removes its mark. If its process dies
+		// between that and returning, what it had logged by then is the only account.
+		var logged []belay.Resource
 		return sweep.Operation{
-			Cluster: c, Recover: janitor(c),
-			Run: func(ctx context.Context, p *belaytest.Process) error { return do(ctx, f, f.cycler(p)) },
+			Cluster: c,
+			Run: func(ctx context.Context, p *belaytest.Process) error {
+				f.onEvent = func(e belay.Event) {
+					if left, ok := e.Detail.(belay.Leftover); ok && left.State != belay.LeftFailed && !crashed(p) {
+						logged = append(logged, left.Resource)
+					}
+				}
+				return do(ctx, f, f.cycler(p))
+			},
+			Recover: func(ctx context.Context, p *belaytest.Process) ([]belay.Resource, error) {
+				kept, err := janitor(c)(ctx, p)
+				if cloud.Group("web").Tags["belay:cycle"] == "" {
+					kept = append(kept, slices.DeleteFunc(logged, func(r belay.Resource) bool { return r.ID != "web" })...)
+				}
+				return kept, err
+			},
 			// A node that has been replaced stays so, whatever fails afterwards.
 			Finished: func(r belay.Resource) bool {
 				return !blocked && slices.Contains([]string{f.old, f.node}, r.ID) && dying()
@@ -75,9 +93,18 @@ func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, f
 	})
 }
 
-func cycleOptions(detach bool) func(*cycle.CycleOptions) {
+func crashed(p *belaytest.Process) bool {
+	select {
+	case <-p.Crashed():
+		return true
+	default:
+		return false
+	}
+}
+
+func (f fleet) options(detach bool) func(*cycle.CycleOptions) {
 	return func(o *cycle.CycleOptions) {
-		o.Detach, o.RaiseMax = detach, true
+		o.Detach, o.RaiseMax, o.OnEvent = detach, true, f.onEvent
 		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { briefly(d) }
 		o.BatchTimeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
 	}
@@ -86,7 +113,7 @@ func cycleOptions(detach bool) func(*cycle.CycleOptions) {
 func TestCycle(t *testing.T) {
 	for name, detach := range map[string]bool{"surge": false, "detach": true} {
 		do := func(ctx context.Context, f fleet, m *cycle.Manager) error {
-			_, err := m.Cycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, cycleOptions(detach))
+			_, err := m.Cycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, f.options(detach))
 			return err
 		}
 		onFleet(t, name, false, do)
@@ -101,7 +128,7 @@ func TestCycle(t *testing.T) {
 
 func TestCycleInSteps(t *testing.T) {
 	onFleet(t, "surge", false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
-		keyed := func(o *cycle.CycleOptions) { cycleOptions(false)(o); o.Key = "rollout" }
+		keyed := func(o *cycle.CycleOptions) { f.options(false)(o); o.Key = "rollout" }
 		started := false
 		err := reconcile(ctx, func(ctx context.Context) (belay.Progress, error) {
 			if started {

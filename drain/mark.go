@@ -94,6 +94,9 @@ func readClaim(node *corev1.Node) (*claim, error) {
 		}
 		c.added = append(c.added, part(name))
 	}
+	if cordonedByOther(node) { // ours was lifted by hand, and the mark has outlived it
+		c.added = slices.DeleteFunc(c.added, func(p part) bool { return p == partCordon })
+	}
 	return c, nil
 }
 

@@ -100,7 +100,7 @@ func (j *job) claim(node *corev1.Node, old *claim, deadline time.Time) *edit {
 	}
 	switch {
 	case old != nil && old.attempt == j.attempt:
-		j.writes.confirmed = true // the reply to our patch was lost
+		j.writes.sent, j.writes.confirmed = true, true // whatever the reply to our patch said
 	case ours && old.mark().Held():
 		j.writes.prior = old
 	default:
@@ -162,17 +162,18 @@ func (j *job) standing() error {
 }
 
 // rest makes our cordon outlast the call.
-func (j *job) rest(ctx context.Context) error {
+func (j *job) rest(ctx context.Context) error { return j.update(ctx, j.lasting) }
+
+// lasting returns the edit that makes our cordon outlast the call, or nil if it already does.
+func (j *job) lasting(node *corev1.Node) (*edit, error) {
+	if err := j.standing(); err != nil {
+		return nil, err
+	}
 	deadline := j.o.restingDeadline()
-	return j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		if err := j.standing(); err != nil {
-			return nil, err
-		}
-		c, err := readClaim(node)
-		if err != nil || c.doomed || c.deadline.Equal(deadline) {
-			return nil, err
-		}
-		c.attempt, c.deadline = j.attempt, deadline
-		return &edit{claim: c}, nil
-	})
+	c, err := readClaim(node)
+	if err != nil || c.doomed || c.deadline.Equal(deadline) {
+		return nil, err
+	}
+	c.attempt, c.deadline = j.attempt, deadline
+	return &edit{claim: c}, nil
 }

@@ -14,7 +14,8 @@ import (
 // Uncordon removes the caller's mark, and whichever of the cordon, taint and label
 // belay added. A node with no mark is done, and unchanged, even if somebody else
 // has cordoned it. A cordon under another key is [belay.ErrConflict], and a doomed
-// node's is [ErrDoomed] too.
+// node's is [ErrDoomed] too. If somebody has lifted belay's cordon and made their
+// own, and the Node's managed fields show that, theirs stays.
 func (m *Manager) Uncordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
 	return m.step(ctx, "uncordon node", node, opts, func(ctx context.Context, j *job) (belay.Progress, error) {
 		return belay.Progress{Done: true}, j.uncordon(ctx, j.mayLift)
@@ -81,8 +82,18 @@ func (j *job) undoStep() undo.Step {
 	return step
 }
 
+// keep makes the cordon last, if it is still this very attempt's.
 func (j *job) keep(ctx context.Context) error {
-	switch err := j.rest(ctx); {
+	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
+		switch c, _ := readClaim(node); {
+		case c == nil, c.attempt == j.attempt:
+			return j.lasting(node)
+		case c.mark().Held():
+			return nil, j.standing()
+		}
+		return nil, undo.ErrNothing // a later attempt answers for it
+	})
+	switch {
 	case j.gone, errors.Is(err, ErrReplaced):
 		return undo.ErrNothing
 	case errors.Is(err, ErrNotCordoned):

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -19,7 +20,7 @@ type ledger struct {
 
 	mu     sync.Mutex
 	gates  map[string]map[string]*gate // by namespace and name
-	loaded bool                        // the first list has succeeded or failed
+	loaded bool                        // the first list has succeeded, failed or taken too long
 	err    error                       // why it is not being kept up to date
 	// loading holds the bells of the drains that wait for the first list.
 	loading map[chan<- struct{}]bool
@@ -81,6 +82,16 @@ func (l *ledger) health(err error) {
 	}
 	l.err = err
 	l.open()
+}
+
+// stopWaiting lets evictions go on blind, if the first list has yet to come.
+func (l *ledger) stopWaiting() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.loaded {
+		l.err = errors.New("list poddisruptionbudgets: no answer yet")
+		l.open()
+	}
 }
 
 func (l *ledger) open() {

@@ -3,13 +3,18 @@ package drain
 import (
 	"context"
 	"sync"
+	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/belay/belay/internal/kubewatch"
+	"github.com/belay/belay/internal/poll"
 )
+
+// loadWithin is how long evictions wait for the first list of budgets.
+const loadWithin = 5 * time.Second
 
 func budgetSource(client kubernetes.Interface) kubewatch.Source[*policyv1.PodDisruptionBudget] {
 	budgets := client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll)
@@ -57,6 +62,11 @@ func (s *sharedLedger) join(ctx context.Context, client kubernetes.Interface) (_
 		group.Go(func() {
 			handler := kubewatch.Handler[*policyv1.PodDisruptionBudget]{Listed: l.replace, Changed: l.change, Health: l.health}
 			l.health(budgetSource(client).Follow(ctx, "", handler))
+		})
+		group.Go(func() {
+			if poll.Sleep(ctx, loadWithin) {
+				l.stopWaiting()
+			}
 		})
 		s.ledger, s.stop = l, func() { cancel(); group.Wait() }
 	}

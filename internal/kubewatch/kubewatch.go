@@ -27,6 +27,11 @@ const (
 	lifetime = 5 * time.Minute
 	// steady is how long a watch must last for the next to be opened without a pause.
 	steady = time.Second
+	// pageSeconds bounds the request for one page, as the API server does by default.
+	// It does not count the wait at the client's rate limiter.
+	pageSeconds int64 = 60
+	// openWithin bounds the opening of a watch, which does not wait at the rate limiter.
+	openWithin = 30 * time.Second
 )
 
 // Client is the part of a typed client, such as CoreV1().Nodes(), that lists and watches.
@@ -47,7 +52,11 @@ type Source[T metav1.Object] struct {
 // Resource is their name in RBAC, such as "nodes". client-go's fake ignores
 // field selectors, so check the field again.
 func New[T metav1.Object, L runtime.Object](resource string, client Client[L], selector metav1.ListOptions) Source[T] {
-	list := func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return client.List(ctx, o) }
+	list := func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+		seconds := pageSeconds
+		o.TimeoutSeconds = &seconds
+		return client.List(ctx, o)
+	}
 	return Source[T]{resource, selector, list, client.Watch}
 }
 
@@ -125,8 +134,12 @@ func (s Source[T]) stream(ctx context.Context, version string, h Handler[T]) (st
 	defer cancel()
 	options := s.selector
 	options.ResourceVersion, options.AllowWatchBookmarks = version, true
+	opening := time.AfterFunc(openWithin, cancel)
 	w, err := s.watch(ctx, options)
-	if err != nil {
+	switch inTime := opening.Stop(); {
+	case err != nil && !inTime:
+		return version, errclass.Transient(fmt.Errorf("%s: no answer in %s", action, openWithin))
+	case err != nil:
 		return version, kubeerr.Wrap(action, err)
 	}
 	defer stop(w)

@@ -25,7 +25,7 @@ const (
 	BlockedVolumes       BlockReason = "volumes"        // the node still has volumes attached
 	BlockedLoadBalancers BlockReason = "load-balancers" // [DrainOptions.LoadBalancerDelay] has not passed
 	BlockedStopping      BlockReason = "stopping"       // the pod is within its grace period
-	BlockedTurn          BlockReason = "turn"           // other pods, or load balancers, go before the pod
+	BlockedTurn          BlockReason = "turn"           // the pod has yet to be asked: other pods, or load balancers, may go first
 )
 
 // Blocker is one thing that a drain waits for.

@@ -228,3 +228,16 @@ func TestStalledEvictionDoesNotHoldUpTheRestOfItsBudget(t *testing.T) {
 		assert.Equal(t, 6, w.calls(evictions))
 	})
 }
+
+func TestPodThatChangesDuringARefusedEvictionIsJudgedAgain(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "web"})
+		w.cloud.Inject(belaytest.Delay(evictions, 2*time.Second).Once(), belaytest.Throttle(evictions).Once())
+		w.after(time.Second, func() { w.EditPod("default/web-0", func(p *corev1.Pod) { p.Labels["keep"] = "true" }) })
+
+		report := w.mustDrain(options{PodSelector: "!keep"})
+
+		assert.Equal(t, []string{"web-0"}, w.left())
+		assert.Empty(t, report.Removed())
+	})
+}

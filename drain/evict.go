@@ -26,6 +26,10 @@ func (m *Manager) Evict(ctx context.Context, node string, opts ...func(*DrainOpt
 // Check is [Manager.Evict] without the evictions. It is done only if live reads
 // show that the node is the expected one, under the caller's cordon, and empty as
 // the options define it. Call it just before destroying the node.
+//
+// The exception is a Node that is missing while the options pin its identity.
+// Done then comes with [Report.NodeGone], and proves only that no pod to wait for
+// is bound to the name: not that the name was right, nor that the machine is idle.
 func (m *Manager) Check(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
 	dryRun := func(o *DrainOptions) { o.DryRun = true }
 	return m.step(ctx, "check node", node, append(slices.Clip(opts), dryRun), evict)

@@ -28,6 +28,13 @@ func (s settings) lastCall(pod *corev1.Pod) time.Time {
 	return s.Deadline.Add(-deadlineMargin - time.Duration(s.fullGrace(pod))*time.Second)
 }
 
+// overruns reports whether the deletion of pod ends too near the deadline, and can be shortened.
+// A second is allowed for rounding, so that a grace period which was cut to fit is not cut again.
+func (s settings) overruns(pod *corev1.Pod) bool {
+	shortest := pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds <= 1
+	return !s.Deadline.IsZero() && !shortest && pod.DeletionTimestamp.After(s.Deadline.Add(time.Second-deadlineMargin))
+}
+
 // grace returns the seconds to ask for now, or nil for the pod's own. It is never
 // cut to zero, which would remove the pod without waiting for the kubelet.
 func (s settings) grace(pod *corev1.Pod) *int64 {

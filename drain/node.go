@@ -40,7 +40,7 @@ type writes struct {
 
 // read fetches the live Node. One that is missing is an error, unless it is known to have existed.
 func (j *job) read(ctx context.Context) error {
-	node, err := j.m.client.CoreV1().Nodes().Get(ctx, j.name, metav1.GetOptions{})
+	node, err := j.m.core().Nodes().Get(ctx, j.name, metav1.GetOptions{})
 	err = kubeerr.Wrap("get nodes", err)
 	switch {
 	case errors.Is(err, belay.ErrNotFound) && (j.node != nil || j.gone || j.o.UID != "" || j.o.ProviderID != ""):
@@ -104,7 +104,7 @@ func (j *job) patch(ctx context.Context, e *edit) error {
 	if err != nil {
 		return err
 	}
-	node, err := j.m.client.CoreV1().Nodes().Patch(ctx, j.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: "belay"})
+	node, err := j.m.core().Nodes().Patch(ctx, j.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
 	if !kubeerr.Rejected(err) {
 		j.writes.sent, j.writes.base = true, j.node.ResourceVersion
 		j.writes.lifting = j.writes.lifting || len(e.remove) > 0

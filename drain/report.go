@@ -17,13 +17,14 @@ type Report struct {
 	// UID and ProviderID identify the Node. Give them to later steps.
 	UID        types.UID `json:"uid,omitempty"`
 	ProviderID string    `json:"providerID,omitempty"`
-	// NodeGone is true if the Node object has been deleted.
+	// NodeGone is true if the Node object has been deleted, or is missing though UID or ProviderID was given.
 	NodeGone bool `json:"nodeGone,omitempty"`
 	// DryRun is true if this is only a plan.
 	DryRun bool `json:"dryRun,omitempty"`
 	// Pods lists every pod that was seen on the node, by namespace and name.
 	Pods []Pod `json:"pods,omitempty"`
-	// Blockers says what was still awaited when the call returned.
+	// Blockers says what was still awaited when the call returned. A drain's dry run
+	// leaves out the pods that could go at once.
 	Blockers Blockers `json:"blockers,omitempty"`
 }
 

@@ -20,12 +20,8 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
-const (
-	// requestTimeout bounds one eviction, not counting its wait at the client's rate limiter.
-	requestTimeout = 30 * time.Second
-	// watchLead is how many removals a drain may be ahead of its watch.
-	watchLead = 64
-)
+// watchLead is how many removals a drain may be ahead of its watch.
+const watchLead = 64
 
 // requestKind is a way of asking a pod to go.
 type requestKind int
@@ -49,6 +45,9 @@ func (r *run) room() bool {
 func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
 	if r.o.DryRun {
 		r.ledger.settle(g, false, nil)
+		if r.pods.stateless { // a step says why it is not done, but a plan lists only obstacles
+			return &Blocker{Reason: BlockedTurn, Message: "it has not been asked to leave"}
+		}
 		return nil
 	}
 	if !r.room() {
@@ -96,7 +95,7 @@ func (m *Manager) remove(ctx context.Context, pod *corev1.Pod, evict bool, optio
 		options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
 	}
 	if !evict {
-		return kubeerr.Wrap("delete pods", m.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options))
+		return kubeerr.Wrap("delete pods", m.core().Pods(pod.Namespace).Delete(ctx, pod.Name, options))
 	}
 	const action = "create pods/eviction"
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
@@ -125,6 +124,9 @@ func (r *run) answered(p *tracked, kind requestKind, outcome Outcome, err error)
 		}
 		r.emit(r.ctx, belay.Event{Step: StepEvict, Resource: p.resource(), Message: string(outcome), Detail: p.Pod})
 		return
+	}
+	if !p.Gone && !p.leaving() { // it may have changed while the request was in flight
+		p.set(r.o.judge(p.pod, p.replacement))
 	}
 	setback, foreseen := explain(p.Namespace, err)
 	if !kubeerr.Rejected(err) && !foreseen && p.Outcome == OutcomeUntouched {

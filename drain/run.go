@@ -61,7 +61,8 @@ func (r *run) stop() {
 	r.inbox.deliver()
 }
 
-// follow removes pods, driven by watches, until those show the node drained.
+// follow removes pods, driven by watches, until those show the node drained, or
+// that only another look can tell.
 func (j *job) follow(ctx context.Context, began time.Time) error {
 	if j.drained() {
 		return nil
@@ -80,16 +81,12 @@ func (j *job) follow(ctx context.Context, began time.Time) error {
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		r.advance()
-		if r.flying == 0 && (r.fatal != nil || j.drained()) {
+		if r.flying == 0 && (r.fatal != nil || j.drained() || j.volumesInDoubt()) {
 			return r.fatal
-		}
-		var alarm <-chan time.Time
-		if !r.alarm.IsZero() {
-			alarm = time.After(time.Until(r.alarm))
 		}
 		select {
 		case <-ctx.Done():
-		case <-alarm:
+		case <-at(r.alarm):
 		case <-ticker.C:
 			r.reportWait()
 		case <-r.inbox.bell:
@@ -97,6 +94,14 @@ func (j *job) follow(ctx context.Context, began time.Time) error {
 		r.inbox.deliver()
 	}
 	return cmp.Or(r.fatal, errclass.Stopped(ctx, r.trouble))
+}
+
+// at returns a channel that receives at t, or never if t is zero.
+func at(t time.Time) <-chan time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(t))
 }
 
 // watch follows source for as long as the run lasts.

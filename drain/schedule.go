@@ -88,6 +88,8 @@ func (r *run) dislodge(p *tracked, current wave) *Blocker {
 		}
 	}
 	switch {
+	case r.resting(p) && p.setback == nil:
+		return &Blocker{Reason: BlockedRequest, Message: "the request to remove it found it missing or changed, but it has not been seen to go"}
 	case r.resting(p):
 		return p.setback
 	case p.Action == ActionDelete:
@@ -125,7 +127,7 @@ func (r *run) hurry(p *tracked) *Blocker {
 	case graceless(pod) || r.resting(p):
 	case overdue && !slices.Contains(p.accepted, requestKill) && r.due(r.forceAt(p)):
 		r.send(p, requestKill, nil)
-	case !r.o.Deadline.IsZero() && pod.DeletionTimestamp.After(r.o.Deadline) && !slices.Contains(p.accepted, requestShorten) && !overdue:
+	case r.o.overruns(pod) && !slices.Contains(p.accepted, requestShorten) && !overdue:
 		r.send(p, requestShorten, nil)
 	}
 

@@ -151,3 +151,14 @@ func TestStepsNeitherRetryNorUndo(t *testing.T) {
 		w.assertHeld()
 	})
 }
+
+func TestCheckNamesEveryPodThatKeepsItFromBeingDone(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "web"})
+		w.cordon(options{})
+		status, err := w.manager.Check(t.Context(), "a")
+		require.NoError(t, err)
+		assert.False(t, status.Done)
+		assert.Equal(t, "pod default/web-0: it has not been asked to leave", status.Blockers.String())
+	})
+}

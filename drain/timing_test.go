@@ -185,3 +185,13 @@ func TestVolumesThatCannotBeLookedUpFailBeforeAnyChange(t *testing.T) {
 		w.assertNoWrites()
 	})
 }
+
+func TestVolumeOfAPodThatComesToBeSkippedIsNotAwaited(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "db", Kind: cluster.StatefulSet, Volume: true})
+		w.StopKubelet("a")
+		w.mustDrain(options{WaitForVolumes: true, SkipTerminatingAfter: time.Minute})
+		assert.Len(t, w.Node("a").Status.VolumesAttached, 1)
+		w.took(90 * time.Second)
+	})
+}

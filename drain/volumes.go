@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,6 +44,16 @@ func (j *job) findStayingVolumes(ctx context.Context) error {
 	return nil
 }
 
+// volumesInDoubt reports whether the drain waits only for volumes, of which some
+// may belong to a pod that has come to stay since they were looked up.
+func (j *job) volumesInDoubt() bool {
+	if slices.ContainsFunc(j.pods.all, (*tracked).awaited) || len(j.volumeBlockers()) == 0 {
+		return false
+	}
+	unknown := func(claim types.NamespacedName) bool { _, known := j.volumes[claim]; return !known }
+	return slices.ContainsFunc(j.pods.all, func(p *tracked) bool { return !p.Gone && slices.ContainsFunc(claimsOf(p.pod), unknown) })
+}
+
 func claimsOf(pod *corev1.Pod) []types.NamespacedName {
 	var claims []types.NamespacedName
 	for _, v := range pod.Spec.Volumes {
@@ -57,7 +68,7 @@ func claimsOf(pod *corev1.Pod) []types.NamespacedName {
 }
 
 func (j *job) volumeID(ctx context.Context, name types.NamespacedName) (string, error) {
-	core := j.m.client.CoreV1()
+	core := j.m.core()
 	claim, err := core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil || claim.Spec.VolumeName == "" {
 		return "", kubeerr.Wrap("get persistentvolumeclaims", err)

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ func (j *job) drain(ctx context.Context) error {
 	ctx, cancel := j.o.bound(ctx)
 	defer cancel()
 	end, _ := ctx.Deadline()
-	err := j.prepare(ctx, time.Until(end))
+	err := j.prepare(ctx, time.Until(end), func() {})
 	if err == nil {
 		err = j.finish(ctx)
 	}
@@ -48,19 +49,45 @@ func (s settings) bound(ctx context.Context) (context.Context, context.CancelFun
 		return poll.WithTimeout(ctx, s.Timeout)
 	}
 	text := "the deadline " + s.Deadline.UTC().Format(time.RFC3339) + " has passed"
-	return context.WithDeadlineCause(ctx, s.Deadline, errclass.New(text, true, belay.ErrTimeout, context.DeadlineExceeded))
+	return context.WithDeadlineCause(ctx, s.Deadline, errclass.New(text, false, belay.ErrTimeout, context.DeadlineExceeded))
 }
 
 // prepare checks that the node can be drained, and cordons it for a drain that ends within lasts.
-func (j *job) prepare(ctx context.Context, lasts time.Duration) error {
-	if err := poll.Retry(ctx, j.op, j.look); err != nil {
+// It calls stumbled after each try that fails.
+func (j *job) prepare(ctx context.Context, lasts time.Duration, stumbled func()) error {
+	retry := func(call func(context.Context) error) error {
+		return poll.Retry(ctx, j.op, func(ctx context.Context) error {
+			err := call(ctx)
+			if err != nil {
+				stumbled()
+			}
+			return err
+		})
+	}
+	if err := retry(j.look); err != nil {
 		return err
 	}
-	if err := j.pods.refusal(); err != nil && !j.gone {
+	if err := cmp.Or(j.pods.refusal(), j.checkTimeout(ctx)); err != nil && !j.gone {
 		return err
 	}
 	deadline := deadlineIn(max(lasts+j.o.UndoTimeout, j.o.ExpireAfter))
-	return poll.Retry(ctx, j.op, func(ctx context.Context) error { return j.cordon(ctx, deadline) })
+	return retry(func(ctx context.Context) error { return j.cordon(ctx, deadline) })
+}
+
+// checkTimeout refuses a Timeout in which the drain can't succeed, and warns of one in which it can't force.
+func (j *job) checkTimeout(ctx context.Context) error {
+	o := j.o
+	if o.DryRun || !o.Deadline.IsZero() || j.gone {
+		return nil
+	}
+	// The delay counts from the cordon, so one that an earlier call made, or that this one leaves, can outlast it.
+	if o.LoadBalancerDelay >= o.Timeout && len(o.missing(j.node)) > 0 && !o.KeepOnFailure && !o.Doomed {
+		return errclass.Invalid("Timeout", fmt.Sprintf("%v would end the drain within its LoadBalancerDelay of %v", o.Timeout, o.LoadBalancerDelay))
+	}
+	if o.Force != ForceNever && o.ForceAfter >= o.Timeout {
+		j.op.Warn(ctx, fmt.Sprintf("no pod will be forced: ForceAfter is %v, and Timeout only %v", o.ForceAfter, o.Timeout), nil)
+	}
+	return nil
 }
 
 // finish empties the cordoned node, and makes the cordon last.
@@ -95,13 +122,15 @@ func (j *job) conclude(ctx context.Context, timeout time.Duration, cause error) 
 	if cause == nil {
 		return nil
 	}
+	if !j.o.Deadline.IsZero() && !time.Now().Before(j.o.Deadline) {
+		cause = errclass.Final(cause) // the same call would fail at once
+	}
 	if blockers := j.blockers(); ctx.Err() != nil && len(blockers) > 0 {
 		cause = fmt.Errorf("%w; waiting for %s", cause, blockers)
 	}
 	removed := j.pods.removed()
 	if removed > 0 {
-		_, total := j.pods.progress()
-		cause = fmt.Errorf("%w; %d of %d pods were told to go, and can't be put back", cause, removed, total)
+		cause = fmt.Errorf("%w; %d of %d pods were told to go, and can't be put back", cause, removed, removed+j.pods.spared())
 	}
 	var stack undo.Stack
 	if j.writes.sent {

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
@@ -17,6 +15,10 @@ import (
 // onto a node that is about to be drained, and then drains
 // [DrainOptions.Parallel] at a time, in the order given. Each node succeeds or is
 // undone by itself, as in [Manager.Drain].
+//
+// A node whose cordon has to be retried holds up the others for 10 seconds, and
+// gets its turn once it is cordoned. Under a Deadline, a node starts out of turn
+// when one of its pods has only its grace period left.
 //
 // It returns a result for each distinct name, and their errors joined. Bad input
 // returns no results, and changes nothing. Filter and WaitFor are called from
@@ -41,8 +43,7 @@ func (m *Manager) DrainAll(ctx context.Context, nodes []string, opts ...func(*Dr
 	// One node's turn may end just before the next begins: keep the watch on budgets between them.
 	defer m.budgets.retain()()
 	b := batch{s, turns, sync.OnceValue(func() time.Time { return time.Now().Add(s.UndoTimeout) })}
-	b.cordon(ctx)
-	b.drain()
+	b.run(ctx)
 
 	var results []Result
 	var errs []error
@@ -53,14 +54,12 @@ func (m *Manager) DrainAll(ctx context.Context, nodes []string, opts ...func(*Dr
 	return results, errors.Join(errs...)
 }
 
-// turn is one node of a batch.
-type turn struct {
-	*job
-	ctx context.Context
-	err error
-}
-
 func (m *Manager) turns(ctx context.Context, nodes []string, o DrainOptions) ([]*turn, error) {
+	for _, node := range nodes {
+		if err := m.validate(check.Name(node)); err != nil {
+			return nil, err
+		}
+	}
 	var turns []*turn
 	seen := map[string]bool{}
 	for _, node := range nodes {
@@ -68,69 +67,8 @@ func (m *Manager) turns(ctx context.Context, nodes []string, o DrainOptions) ([]
 			continue
 		}
 		seen[check.Name(node)] = true
-		ctx, j, err := m.begin(ctx, "drain node", node, o)
-		if err != nil {
-			return nil, err
-		}
+		ctx, j, _ := m.begin(ctx, "drain node", node, o) // its name and options have been checked
 		turns = append(turns, &turn{job: j, ctx: ctx})
 	}
 	return turns, nil
-}
-
-type batch struct {
-	settings
-	turns []*turn
-	// undoBy says when all undoing should be over, once the whole call has ended.
-	undoBy func() time.Time
-}
-
-// cordon prepares every node, within one Timeout.
-func (b batch) cordon(ctx context.Context) {
-	// The last node's mark must outlast this phase and every round of turns.
-	rounds := time.Duration((len(b.turns)-1)/b.Parallel + 2)
-	lasts := min(b.Timeout, longest/rounds) * rounds
-	if !b.Deadline.IsZero() {
-		lasts = min(lasts, time.Until(b.Deadline))
-	}
-	bounded, cancel := b.bound(ctx)
-	defer cancel()
-	b.each(func(t *turn) { b.conclude(bounded, t, t.prepare(bounded, lasts)) })
-}
-
-// drain gives each cordoned node its turn.
-func (b batch) drain() {
-	b.each(func(t *turn) {
-		ctx, cancel := b.bound(t.ctx)
-		defer cancel()
-		var err error
-		if !b.DryRun { // the node may have waited for long
-			err = t.recheck(ctx)
-		}
-		if err == nil {
-			err = t.finish(ctx)
-		}
-		b.conclude(ctx, t, err)
-	})
-}
-
-// each runs a phase on the nodes that have not failed.
-func (b batch) each(phase func(*turn)) {
-	var group errgroup.Group
-	group.SetLimit(b.Parallel)
-	for _, t := range b.turns {
-		if t.err == nil {
-			group.Go(func() error { phase(t); return nil })
-		}
-	}
-	_ = group.Wait() // each error is in its turn
-}
-
-// conclude undoes a node whose phase, run under ctx, has failed.
-func (b batch) conclude(ctx context.Context, t *turn, cause error) {
-	timeout := b.UndoTimeout
-	if t.ctx.Err() != nil {
-		// All the nodes are now undone in a row. In an outage, a whole timeout for each would add up to hours.
-		timeout = max(time.Until(b.undoBy()), timeout/20)
-	}
-	t.err = t.conclude(ctx, timeout, cause)
 }

@@ -27,13 +27,15 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	// Deadline is when the node goes away, drained or not. Grace periods are cut
 	// to end before it, and a pod stops waiting for its turn, for load balancers
 	// and for WaitFor once it has only its grace period left. Budgets still hold,
-	// unless Force is set. A drain fails at the deadline. Zero means none.
+	// unless Force is set. A drain fails at the deadline, with an error that is not
+	// [belay.Retryable]. Zero means none.
 	Deadline time.Time
 	// DryRun changes nothing. A drain returns its plan, with what blocks it now.
 	DryRun bool
 	// OnEvent receives progress. Nil reports nothing.
 	OnEvent func(belay.Event)
-	// Parallel is how many nodes [Manager.DrainAll] drains at once. Zero means 5.
+	// Parallel is how many nodes [Manager.DrainAll] drains at once, unless Deadline
+	// presses. Zero means 5.
 	Parallel int
 
 	// UID and ProviderID, where set, say which Node is meant: one that differs
@@ -62,7 +64,8 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	// ExcludeFromLoadBalancers adds the label [corev1.LabelNodeExcludeBalancers] with the cordon.
 	ExcludeFromLoadBalancers bool
 	// LoadBalancerDelay is how long after that label the first pod is evicted. It
-	// needs ExcludeFromLoadBalancers. Zero does not wait.
+	// needs ExcludeFromLoadBalancers. A drain that could only time out meanwhile, and
+	// lift its cordon again, fails with [belay.ErrInvalid]. Zero does not wait.
 	LoadBalancerDelay time.Duration
 
 	// PodSelector is a label selector. Pods that it does not match stay. Empty matches all.
@@ -95,7 +98,8 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	Force ForcePolicy
 	// ForceAfter counts from the start of a drain or, for [Manager.Evict], from the
 	// cordon. Under a Deadline a pod is forced sooner if that saves its grace
-	// period. It needs Force. Zero means 5 minutes.
+	// period. It needs Force. Zero means 5 minutes or, with no Deadline, half of
+	// Timeout if that is less. A drain warns if Timeout would end it first.
 	ForceAfter time.Duration
 	// WaitForVolumes also waits until the node has no volumes attached, other than
 	// those of pods that stay.
@@ -134,10 +138,12 @@ type settings struct {
 func newSettings(o DrainOptions) (settings, error) {
 	o.UID, o.ProviderID = types.UID(strings.TrimSpace(string(o.UID))), strings.TrimSpace(o.ProviderID)
 	o.Force, o.DaemonSets = check.Name(o.Force), check.Name(o.DaemonSets)
-	timeout := 30 * time.Minute
+	timeout, forceAfter := 30*time.Minute, 5*time.Minute
 	if !o.Deadline.IsZero() {
 		// Only just longer, so that the error names the deadline.
 		timeout = max(min(time.Until(o.Deadline), longest), 0) + time.Second
+	} else if o.Timeout > 0 {
+		forceAfter = min(forceAfter, o.Timeout/2)
 	}
 	err := cmp.Or(
 		o.consistent(),
@@ -148,11 +154,8 @@ func newSettings(o DrainOptions) (settings, error) {
 		check.Default("LoadBalancerDelay", &o.LoadBalancerDelay, 0),
 		check.Default("SkipTerminatingAfter", &o.SkipTerminatingAfter, 0),
 		check.Default("GracePeriod", &o.GracePeriod, 0),
-		check.Default("ForceAfter", &o.ForceAfter, 5*time.Minute),
+		check.Default("ForceAfter", &o.ForceAfter, forceAfter),
 	)
-	for _, d := range []*time.Duration{&o.Timeout, &o.UndoTimeout, &o.ExpireAfter, &o.GracePeriod, &o.LoadBalancerDelay} {
-		*d = min(*d, longest)
-	}
 	selector, bad := labels.Parse(o.PodSelector)
 	if bad != nil {
 		err = errors.Join(err, errclass.Invalid("PodSelector", fmt.Sprintf("%q: %v", o.PodSelector, bad)))

@@ -161,6 +161,16 @@ func (r *roster) removed() (n int) {
 	return n
 }
 
+// spared counts the pods that were to be removed, and that the job did not touch.
+func (r *roster) spared() (n int) {
+	for _, p := range r.all {
+		if p.Outcome == OutcomeUntouched && p.Action != ActionSkip {
+			n++
+		}
+	}
+	return n
+}
+
 func (r *roster) needBudgets() bool {
 	return slices.ContainsFunc(r.all, func(p *tracked) bool { return p.awaited() && p.Action == ActionEvict && !p.leaving() })
 }

@@ -198,3 +198,31 @@ func TestPanicInACallbackStopsGoroutinesAndUndoesNothing(t *testing.T) {
 		assert.Equal(t, belay.MarkLive, w.mark().State)
 	})
 }
+
+func TestKeepOnFailureLeavesTheMarkOfALaterAttempt(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.addStuck()
+		first := make(chan error)
+		go func() {
+			_, err := w.process().Drain(t.Context(), "a", with(options{Key: "k", Timeout: time.Minute, KeepOnFailure: true}))
+			first <- err
+		}()
+		time.Sleep(5 * time.Second)
+
+		_, err := w.drain(options{Key: "k", Timeout: 2 * time.Minute})
+
+		assert.Empty(t, belay.Leftovers(<-first))
+		w.assertPristine("a")
+		assert.Equal(t, []belay.Resource{cordonOfA}, failure(t, err).Undone)
+	})
+}
+
+func TestPodThatWasEvictedAndThenSkippedStillCounts(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.addStuck()
+		w.add(cluster.Workload{Name: "web", Replicas: 2})
+		w.StopKubelet("a")
+		_, err := w.drain(options{Timeout: time.Minute, SkipTerminatingAfter: time.Second})
+		assert.ErrorContains(t, err, "2 of 3 pods were told to go")
+	})
+}

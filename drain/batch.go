@@ -1,0 +1,138 @@
+package drain
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// stragglerWait is how long the cordoned nodes of a batch wait for those whose first try failed.
+const stragglerWait = 10 * time.Second
+
+// turn is one node of a batch.
+type turn struct {
+	*job
+	ctx context.Context
+	err error
+	// queued is true while the node is cordoned and waits, at most until latest if that is not zero.
+	queued bool
+	latest time.Time
+}
+
+// batch is the work of one [Manager.DrainAll].
+type batch struct {
+	settings
+	turns []*turn
+	// undoBy says when all undoing should be over, once the whole call has ended.
+	undoBy func() time.Time
+}
+
+// run prepares every node within one Timeout, and drains those that it could cordon.
+func (b batch) run(ctx context.Context) {
+	ctx, cancel := b.bound(ctx)
+	defer cancel()
+	var group sync.WaitGroup
+	defer group.Wait()
+	b.drain(&group, b.cordon(ctx, &group))
+}
+
+// cordon returns once every node has had one try. Those that failed go on trying in
+// group. Each node is sent on the channel when it is cordoned, or has been given up.
+func (b batch) cordon(ctx context.Context, group *sync.WaitGroup) <-chan *turn {
+	// The last node's mark must outlast this phase and every round of turns.
+	rounds := time.Duration((len(b.turns)-1)/b.Parallel + 2)
+	lasts := min(b.Timeout, longest/rounds) * rounds
+	if !b.Deadline.IsZero() {
+		lasts = min(lasts, time.Until(b.Deadline))
+	}
+	prepared, slots := make(chan *turn, len(b.turns)), make(chan struct{}, min(b.Parallel, len(b.turns)))
+	for _, t := range b.turns {
+		slots <- struct{}{}
+		release := sync.OnceFunc(func() { <-slots })
+		group.Go(func() {
+			defer func() { prepared <- t; release() }()
+			b.conclude(ctx, t, t.prepare(ctx, lasts, release))
+		})
+	}
+	for range cap(slots) {
+		slots <- struct{}{}
+	}
+	return prepared
+}
+
+// drain gives each cordoned node its turn, in group, and returns once every node has begun or failed.
+func (b batch) drain(group *sync.WaitGroup, prepared <-chan *turn) {
+	patience := time.Now().Add(stragglerWait)
+	ended := make(chan struct{}, len(b.turns))
+	for preparing, running := len(b.turns), 0; ; {
+		var alarm time.Time
+		held := preparing > 0 && time.Now().Before(patience)
+		if held {
+			alarm = patience
+		}
+		waiting := preparing
+		for _, t := range b.turns {
+			switch {
+			case !t.queued:
+			case (held || running >= b.Parallel) && (t.latest.IsZero() || time.Now().Before(t.latest)):
+				waiting, alarm = waiting+1, earliest(alarm, t.latest)
+			default:
+				t.queued, running = false, running+1
+				group.Go(func() {
+					defer func() { ended <- struct{}{} }()
+					b.take(t)
+				})
+			}
+		}
+		if waiting == 0 {
+			return
+		}
+		select {
+		case t := <-prepared:
+			preparing--
+			t.queued, t.latest = t.err == nil, t.firstLastCall()
+		case <-ended:
+			running--
+		case <-at(alarm):
+		}
+	}
+}
+
+// firstLastCall returns when the first of the node's pods stops waiting for its turn, or zero for never.
+func (t *turn) firstLastCall() (first time.Time) {
+	for _, p := range t.pods.all {
+		if p.awaited() {
+			first = earliest(first, t.o.lastCall(p.pod))
+		}
+	}
+	if first.IsZero() { // an empty node needs its turn too, and a pod may have landed before the cordon
+		return t.o.lastCall(&corev1.Pod{})
+	}
+	return first
+}
+
+// take drains a cordoned node.
+func (b batch) take(t *turn) {
+	ctx, cancel := b.bound(t.ctx)
+	defer cancel()
+	var err error
+	if !b.DryRun { // the node may have waited for long
+		err = t.recheck(ctx)
+	}
+	if err == nil {
+		err = t.finish(ctx)
+	}
+	b.conclude(ctx, t, err)
+}
+
+// conclude undoes a node whose phase, run under ctx, has failed.
+func (b batch) conclude(ctx context.Context, t *turn, cause error) {
+	timeout := b.UndoTimeout
+	if t.ctx.Err() != nil {
+		// All the nodes are now undone in a row. In an outage, a whole timeout for each would add up to hours.
+		timeout = max(time.Until(b.undoBy()), timeout/20)
+	}
+	t.err = t.conclude(ctx, timeout, cause)
+}

@@ -31,6 +31,9 @@ type Scope struct {
 	// Groups, if set, selects the Auto Scaling groups instead, and leaves out every
 	// instance, Node and node group that is not theirs. Given Cluster too, a group that
 	// is tagged only for another cluster is still left out.
+	//
+	// It is unset only if its Names and TagSets are both nil. If they are empty in any
+	// other way, as a list that was filtered down to nothing may be, [New] fails.
 	Groups asg.Selector
 }
 
@@ -45,14 +48,24 @@ func (s Scope) clean() (Scope, error) {
 	switch {
 	case out.Cluster == "" && !out.narrowed():
 		return out, errclass.Invalid("Scope", "it is empty: name a cluster or select groups")
-	case len(s.Groups.TagSets) > 0 && !out.narrowed():
-		return out, errclass.Invalid("Scope.Groups", "its tag sets are all empty")
+	case (s.Groups.Names != nil || s.Groups.TagSets != nil) && !out.narrowed():
+		return out, errclass.Invalid("Scope.Groups", "its names and tag sets are all empty: leave them nil to select the whole cluster")
+	case slices.ContainsFunc(out.Groups.Names, blank):
+		return out, errclass.Invalid("Scope.Groups", "one of its names is blank")
+	case slices.ContainsFunc(out.Groups.TagSets, hasBlankKey):
+		return out, errclass.Invalid("Scope.Groups", "one of its tags has a blank key")
 	case len(out.Cluster) > 100 || strings.ContainsFunc(out.Cluster, unicode.IsControl):
 		return out, errclass.Invalid("Scope.Cluster", "must be one line of at most 100 characters")
 	case out.Cluster == "enabled" && !out.narrowed():
 		return out, errclass.Invalid("Scope.Cluster", fmt.Sprintf("every autoscaled group has the tag %senabled, so select groups too", prefixAutoscaler))
 	}
 	return out, nil
+}
+
+func blank(text string) bool { return strings.TrimSpace(text) == "" }
+
+func hasBlankKey(tags map[string]string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(tags)), blank)
 }
 
 // narrowed reports whether the caller chose the groups.
@@ -80,27 +93,28 @@ const (
 func (o owner) includesUs() bool { return o == ours || o == shared }
 
 func (s Scope) ownerOf(tags map[string]string) owner {
-	var us, others, sharing bool
+	var sharing bool
+	var clusters []string
 	for key, value := range tags {
 		name, ok := strings.CutPrefix(key, prefixKubernetes)
 		if ok {
 			sharing = sharing || strings.EqualFold(value, "shared")
 		} else if name, ok = strings.CutPrefix(key, prefixAutoscaler); ok {
-			// The prefix also holds the autoscaler's settings.
-			ok = name != "enabled" && (name == s.Cluster || value == "owned")
+			// The autoscaler ignores the value. The prefix also holds its settings.
+			ok = name != "enabled" && (name == s.Cluster || !strings.Contains(name, "/"))
 		} else {
 			name, ok = value, key == tagEKS || key == tagEKSInstance
 		}
-		if ok && name != "" {
-			us, others = us || name == s.Cluster, others || name != s.Cluster
+		if ok && name != "" && !slices.Contains(clusters, name) {
+			clusters = append(clusters, name)
 		}
 	}
-	switch {
-	case s.Cluster == "" && sharing, us && (others || sharing):
+	switch us := slices.Contains(clusters, s.Cluster); {
+	case (us || s.Cluster == "") && (sharing || len(clusters) > 1):
 		return shared
 	case us:
 		return ours
-	case others && s.Cluster != "":
+	case len(clusters) > 0 && s.Cluster != "":
 		return theirs
 	}
 	return untagged

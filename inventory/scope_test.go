@@ -95,6 +95,35 @@ func TestWideSelectorStillLeavesAnotherClusterOut(t *testing.T) {
 	})
 }
 
+func TestGroupTaggedForTwoClustersLosesNoInstance(t *testing.T) {
+	const autoscaler = "k8s.io/cluster-autoscaler/"
+	byName := inventory.Scope{Groups: asg.Selector{Names: []string{"workers"}}}
+	for by, scope := range map[string]inventory.Scope{"by cluster": {Cluster: "prod"}, "by group": byName} {
+		for name, c := range map[string]struct {
+			tags   tags
+			shared bool
+		}{
+			"the autoscaler's tags": {tags{autoscaler + "prod": "true", autoscaler + "prod-2": "true"}, true},
+			"with no values":        {tags{autoscaler + "prod": "", autoscaler + "prod-2": ""}, true},
+			"Kubernetes's tags":     {tags{"kubernetes.io/cluster/prod": "owned", "kubernetes.io/cluster/prod-2": "owned"}, true},
+			"one cluster, twice, and settings": {tags{
+				autoscaler + "prod": "true", "eks:cluster-name": "prod", autoscaler + "enabled": "true", autoscaler + "node-template/label/disk": "owned",
+			}, false},
+		} {
+			inCase(t, by+"/"+name, func(t *testing.T, w *world) {
+				w.scope = scope
+				id := w.AddGroup(belaytest.Group{Name: "workers", Desired: 2, Tags: c.tags})[0]
+				time.Sleep(pastGrace)
+				w.deleteNodes(id)
+				report := w.repair(func(o *inventory.RepairOptions) { o.Kinds = []inventory.Kind{inventory.KindInstanceWithoutNode} })
+				time.Sleep(5 * time.Minute)
+				require.Equal(t, c.shared, w.running(id))
+				require.Equal(t, c.shared, report.Findings[0].Kind == inventory.KindDoubt)
+			})
+		}
+	}
+}
+
 // kubernetes/autoscaler#278
 func TestBadArgumentsAreRefused(t *testing.T) {
 	cfg := belaytest.New().Config()
@@ -107,6 +136,10 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		{says: "it is empty"},
 		{says: "it is empty", scope: inventory.Scope{Cluster: " \n", Groups: asg.Selector{TagSets: []tags{{}}}}},
 		{says: "all empty", scope: inventory.Scope{Cluster: "prod", Groups: asg.Selector{TagSets: []tags{nil}}}},
+		{says: "all empty", scope: inventory.Scope{Cluster: "prod", Groups: asg.Selector{Names: []string{}}}},
+		{says: "all empty", scope: inventory.Scope{Cluster: "prod", Groups: asg.Selector{TagSets: []tags{}}}},
+		{says: "names is blank", scope: inventory.Scope{Groups: asg.Selector{Names: []string{"workers", " "}}}},
+		{says: "blank key", scope: inventory.Scope{Groups: asg.Selector{TagSets: []tags{{" ": "a"}}}}},
 		{says: "at most 100", scope: inventory.Scope{Cluster: strings.Repeat("p", 101)}},
 		{says: "every autoscaled group", scope: inventory.Scope{Cluster: "enabled"}},
 		{"without Scope.Cluster", inventory.Scope{Groups: named}, inventory.Options{EKS: eks.NewFromConfig(cfg)}},
@@ -119,4 +152,12 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 	}
 	_, err := inventory.New(nil, nil, inventory.Scope{Cluster: "prod"})
 	require.ErrorIs(t, err, belay.ErrInvalid)
+}
+
+func TestEmptyListBesideOneThatSelectsIsAccepted(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.workers(1)
+		w.scope.Groups = asg.Selector{Names: []string{"workers"}, TagSets: []tags{}}
+		require.Equal(t, 1, w.scan().Groups)
+	})
 }

@@ -30,7 +30,7 @@ func (s *survey) judgeMembers() {
 
 func (s *survey) judgeMember(member asg.Instance, doubt string, groupHasJoined bool) {
 	i, listed := s.instances[member.ID]
-	deleted, watched := s.deletions.of(member.ID)
+	deleted, watched := s.deletedNode(member.ID)
 	if !listed || i.dying() || (!watched && !s.past(i.launched, s.options.Grace)) {
 		return // too new to tell, or its group will soon notice
 	}
@@ -63,8 +63,12 @@ func (s *survey) unmatchedNode() string {
 		if n.unidentified {
 			return fmt.Sprintf("it may be Node %s, whose provider ID names no instance", n.name)
 		}
-		if n.ready && s.instanceGone(n) {
+		switch {
+		case !s.instanceGone(n):
+		case n.ready:
 			return fmt.Sprintf("it may be Node %s, which is Ready though the instance that it names is gone", n.name)
+		case s.latelyReady(n):
+			return fmt.Sprintf("it may be Node %s, which was Ready until lately though EC2 does not list the instance that it names", n.name)
 		}
 	}
 	return ""

@@ -173,19 +173,25 @@ func (s *survey) instanceGone(n node) bool {
 	return n.instance != "" && !member && s.past(n.created, s.options.Grace)
 }
 
+// latelyReady reports whether EC2 does not list the instance of an unready Node, and
+// it is too soon to take that to mean that the Node is dead.
+func (s *survey) latelyReady(n node) bool {
+	_, listed := s.instances[n.instance]
+	return !listed && !s.past(n.changed, s.options.Grace)
+}
+
 func (s *survey) judgeGone(n node) {
 	f := Finding{
 		Kind: KindNodeWithoutInstance, Resource: nodeResource(n.name), Since: n.changed, Repairable: true,
 		Evidence: fmt.Sprintf("its instance, %s, is terminated", n.instance), Remedy: remedy.Command("kubectl", "delete", "node", n.name),
 	}
-	_, listed := s.instances[n.instance]
-	if !listed {
+	if _, listed := s.instances[n.instance]; !listed {
 		f.Evidence = fmt.Sprintf("EC2 does not list its instance, %s", n.instance)
 	}
 	switch {
 	case n.ready:
 		f = f.doubted("it is Ready, so a kubelet may be running it from another instance, account or region", describeNodeCommand(n.name))
-	case !listed && !s.past(n.changed, s.options.Grace):
+	case s.latelyReady(n):
 		f = f.doubted("it was Ready until lately, so it may be in another account or region", describeNodeCommand(n.name))
 	case n.deleting:
 		f.Evidence, f.Remedy, f.Repairable = f.Evidence+", and a finalizer holds up its deletion", describeNodeCommand(n.name), false

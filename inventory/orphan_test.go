@@ -159,6 +159,20 @@ func TestNodeThatEC2DoesNotListIsDeletedOnlyOnceLongUnready(t *testing.T) {
 	})
 }
 
+func TestNodeThatEC2DoesNotListStopsTerminationsUntilLongUnready(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.kube.AddNode("far", func(n *corev1.Node) { n.Spec.ProviderID = "aws:///eu-west-1a/i-0fffffffffffffff0" })
+		id := w.workers(2)[0]
+		w.deleteNodes(id)
+		w.kube.StopKubelet("far")
+		time.Sleep(5 * time.Minute)
+		w.requireLeftAlone("doubt far", "doubt "+id)
+
+		time.Sleep(pastGrace)
+		require.Contains(t, summary(w.repair()), "instance-without-node "+id+" repaired")
+	})
+}
+
 func TestInnocentReadingsMakeADoubt(t *testing.T) {
 	group := func(change func(*belaytest.Group)) func(*world, string) {
 		return func(w *world, _ string) { w.UpdateGroup("workers", change) }
@@ -194,5 +208,19 @@ func TestInstancesOfABusyNodegroupAreLeftToEKS(t *testing.T) {
 		w.SetNodegroupStatus("prod", "gpu", types.NodegroupStatusActive)
 		require.Equal(t, []string{"instance-without-node " + id + " repaired"}, summary(w.repair()))
 		require.Empty(t, w.Calls("autoscaling:CompleteLifecycleAction"))
+	})
+}
+
+func TestManagedGroupIsRepairedLikeAnyOtherWithoutEKS(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		id := w.Group(w.AddNodegroup(belaytest.Nodegroup{Cluster: "prod", Name: "gpu"}).Group).Instances[0]
+		time.Sleep(pastGrace)
+		w.deleteNodes(id)
+		_, err := w.manager(func(o *inventory.Options) { o.EKS = nil }).Repair(t.Context(), func(o *inventory.RepairOptions) {
+			o.Kinds, o.Apply = []inventory.Kind{inventory.KindInstanceWithoutNode}, true
+		})
+		require.NoError(t, err)
+		time.Sleep(5 * time.Minute)
+		require.False(t, w.running(id))
 	})
 }

@@ -19,7 +19,7 @@ const podPoll = 5 * time.Second
 // awaitPods gives the pods of an instance's missing Node time to go. Only a watched
 // deletion tells the Node's name: a guess at it would find no pods, and prove nothing.
 func (p *pass) awaitPods(ctx context.Context, f Finding) error {
-	deleted, watched := p.deletions.of(f.Resource.ID)
+	deleted, watched := p.latest.deletedNode(f.Resource.ID)
 	deadline := p.sighted.Add(p.o.PodGrace)
 	if watched {
 		deadline = deleted.at.Add(p.o.PodGrace)

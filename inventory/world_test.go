@@ -143,7 +143,11 @@ func (w *world) repair(opts ...func(*inventory.RepairOptions)) *inventory.Report
 // run starts Run with every repair on and otherwise the defaults, until the test ends.
 func (w *world) run(opts ...func(*inventory.Options)) {
 	repairs := func(o *inventory.Options) { o.Run.Repair.Kinds, o.Run.Repair.Apply = inventory.RepairableKinds(), true }
-	m := w.manager(append([]func(*inventory.Options){repairs}, opts...)...)
+	w.start(w.manager(append([]func(*inventory.Options){repairs}, opts...)...))
+}
+
+// start calls Run until the test ends.
+func (w *world) start(m *inventory.Manager) {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error)
 	go func() { ended <- m.Run(ctx) }()

@@ -1,6 +1,7 @@
 package inventory_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -47,6 +48,20 @@ func TestOnlyAFailedAndAbandonedNodegroupIsDeleted(t *testing.T) {
 			left = append(left, n.Name)
 		}
 		require.Equal(t, []string{"kept", "active", "theirs", "unmarked"}, left)
+	})
+}
+
+func TestRemedyForAWorkingNodegroupRemovesItsMark(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.abandonCreate("prod", "gpu", false)
+		words := strings.Fields(w.requireLeftAlone("abandoned-node-group gpu").Findings[0].Remedy)
+		require.Len(t, words, 7)
+		require.Equal(t, []string{"aws", "eks", "untag-resource", "--resource-arn", words[4], "--tag-keys"}, words[:6])
+
+		_, err := eks.NewFromConfig(w.Config()).UntagResource(t.Context(), &eks.UntagResourceInput{ResourceArn: &words[4], TagKeys: words[6:]})
+		require.NoError(t, err)
+		time.Sleep(time.Minute)
+		w.requireLeftAlone()
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
 	"github.com/belay/belay/nodegroup"
@@ -20,6 +21,9 @@ import (
 
 // describesAtOnce bounds the calls in flight. EKS describes one node group to a call.
 const describesAtOnce = 4
+
+// opCreate names the mark that [nodegroup.ReadMark] reads.
+const opCreate mark.Op = "create"
 
 func (s *survey) readNodegroups(ctx context.Context) error {
 	if s.options.EKS == nil {
@@ -77,15 +81,15 @@ func groupsOf(n *types.Nodegroup) (names []string) {
 
 func (s *survey) judgeNodegroups() {
 	for _, n := range s.managed {
-		name, mark := aws.ToString(n.NodegroupName), nodegroup.ReadMark(n)
+		name, m := aws.ToString(n.NodegroupName), nodegroup.ReadMark(n)
 		resource := belay.Resource{Kind: belay.KindNodegroup, Scope: s.scope.Cluster, ID: name}
 		status := &nodegroup.StatusError{Status: n.Status, Issues: cmp.Or(n.Health, &types.NodegroupHealth{}).Issues}
 		createFailed := n.Status == types.NodegroupStatusCreateFailed
 		failed := createFailed || n.Status == types.NodegroupStatusDeleteFailed || n.Status == types.NodegroupStatusDegraded
 
-		f, marked := markFinding(mark, KindAbandonedNodegroup, resource, "create")
+		f, marked := markFinding(m, KindAbandonedNodegroup, resource, "create")
 		switch {
-		case n.Status == types.NodegroupStatusDeleting, mark.State == belay.MarkLive:
+		case n.Status == types.NodegroupStatusDeleting, m.State == belay.MarkLive:
 			continue
 		case marked:
 			f.Evidence += "; " + status.Error()
@@ -98,13 +102,20 @@ func (s *survey) judgeNodegroups() {
 		if f.Since.IsZero() {
 			f.Since = aws.ToTime(cmp.Or(n.ModifiedAt, n.CreatedAt))
 		}
-		verb := "describe-nodegroup"
-		if createFailed && f.Kind != KindDoubt {
-			verb = "delete-nodegroup"
-		}
-		f.Remedy = remedy.Command("aws", "eks", verb, "--cluster-name", s.scope.Cluster, "--nodegroup-name", name)
+		f.Remedy = s.nodegroupRemedy(n, f.Kind)
 		s.add(f)
 	}
+}
+
+func (s *survey) nodegroupRemedy(n *types.Nodegroup, found Kind) string {
+	verb := "describe-nodegroup"
+	switch {
+	case n.Status == types.NodegroupStatusActive && found == KindAbandonedNodegroup:
+		return remedy.Command("aws", "eks", "untag-resource", "--resource-arn", aws.ToString(n.NodegroupArn), "--tag-keys", opCreate.Tag())
+	case n.Status == types.NodegroupStatusCreateFailed && found != KindDoubt:
+		verb = "delete-nodegroup"
+	}
+	return remedy.Command("aws", "eks", verb, "--cluster-name", s.scope.Cluster, "--nodegroup-name", aws.ToString(n.NodegroupName))
 }
 
 // nodegroupDoubt returns a reason to leave a group's instances to EKS, or "".

@@ -10,12 +10,19 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/lease"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
 
-// maxFailures ends a pass in which repair after repair fails, since each costs a scan.
-const maxFailures = 10
+const (
+	// maxFailures ends a pass in which repair after repair fails, since each costs a scan.
+	maxFailures = 10
+	// leaseName is the same for every scope of a cluster, since scopes can overlap.
+	leaseName = "belay-inventory"
+	// leaseLasts is how long a dead process keeps others from repairing.
+	leaseLasts = 2 * time.Minute
+)
 
 // Repair scans, and repairs the chosen kinds of finding. It is a dry run unless
 // [RepairOptions.Apply] is set.
@@ -25,10 +32,17 @@ const maxFailures = 10
 // reading the live state once more, until it reaches the cap. It goes on past a repair
 // that fails. If another process holds the Lease it fails with [belay.ErrConflict].
 //
+// Undoing a cycle is one repair, though it may drain and terminate several spare
+// replacements, with the default options of a drain. Once begun it ignores cancellation
+// and [RepairOptions.Timeout] for up to 15 minutes, and the Lease is held until it ends.
+//
 // The report is that of the first scan, with an outcome on each chosen finding. It
 // comes with errors too, unless that scan failed.
-func (m *Manager) Repair(ctx context.Context, opts ...func(*RepairOptions)) (_ *Report, err error) {
-	o := check.Options(opts)
+func (m *Manager) Repair(ctx context.Context, opts ...func(*RepairOptions)) (*Report, error) {
+	return m.repairWithin(ctx, check.Options(opts), &budget{})
+}
+
+func (m *Manager) repairWithin(ctx context.Context, o RepairOptions, b *budget) (_ *Report, err error) {
 	ctx, op := m.begin(ctx, "repair cluster", o.OnEvent)
 	defer op.End(ctx, &err)
 	if err := o.clean(m.options); err != nil {
@@ -42,7 +56,8 @@ func (m *Manager) Repair(ctx context.Context, opts ...func(*RepairOptions)) (_ *
 		return nil, err
 	}
 	report := first.report()
-	p := &pass{Manager: m, op: op, o: o, first: first, sighted: time.Now(), limit: o.limit(report.Instances)}
+	b.limit = o.limit(report.Instances)
+	p := &pass{Manager: m, op: op, o: o, budget: b, first: first, sighted: time.Now()}
 	tasks := p.choose(report.Findings)
 	if !o.Apply || len(tasks) == 0 {
 		return report, nil
@@ -50,12 +65,20 @@ func (m *Manager) Repair(ctx context.Context, opts ...func(*RepairOptions)) (_ *
 	return report, p.explain(m.exclusively(ctx, op, func(ctx context.Context) error { return p.repairAll(ctx, tasks) }))
 }
 
+// exclusively runs work under the cluster's Lease, if there is a cluster.
+func (m *Manager) exclusively(ctx context.Context, op *observe.Op, work func(context.Context) error) error {
+	if m.options.Kubernetes == nil {
+		return work(ctx)
+	}
+	return lease.Hold(ctx, op, m.options.Kubernetes.CoordinationV1().Leases(m.options.Namespace), leaseName, leaseLasts, work)
+}
+
 // pass is one call's way through its repairs.
 type pass struct {
 	*Manager
-	op    *observe.Op
-	o     RepairOptions
-	limit int
+	op     *observe.Op
+	o      RepairOptions
+	budget *budget
 
 	first   *survey
 	sighted time.Time // when the first scan ended
@@ -99,7 +122,7 @@ func (p *pass) choose(findings []Finding) (tasks []task) {
 		switch {
 		case p.o.Apply:
 			t.record(OutcomeDeferred, "the pass ended first")
-		case i < p.limit:
+		case i < p.budget.limit:
 			t.record(OutcomePlanned, "")
 		default:
 			t.record(OutcomeDeferred, p.capped())
@@ -108,7 +131,7 @@ func (p *pass) choose(findings []Finding) (tasks []task) {
 	return tasks
 }
 
-func (p *pass) capped() string { return fmt.Sprintf("the cap for one pass is %d", p.limit) }
+func (p *pass) capped() string { return fmt.Sprintf("over the cap of %d", p.budget.limit) }
 
 func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 	// Waiting under the Lease lets reads catch up with its last holder's repairs.
@@ -121,7 +144,6 @@ func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 	}
 
 	var failures []error
-	changes := 0
 	for _, t := range tasks {
 		switch {
 		case ctx.Err() != nil && len(failures) == 0:
@@ -129,7 +151,7 @@ func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 		case ctx.Err() != nil, len(failures) == maxFailures:
 		case !slices.ContainsFunc(t, func(f *Finding) bool { return p.confirmed(*f) }):
 			t.record(OutcomeCleared, "")
-		case changes == p.limit:
+		case p.budget.spent():
 			t.record(OutcomeDeferred, p.capped())
 		default:
 			err := p.attempt(ctx, t)
@@ -137,8 +159,8 @@ func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 				failures = append(failures, err)
 			}
 			// A failure that changed nothing leaves room, or it would starve the rest for good.
-			if changed := (*belay.Error)(nil); t[0].Outcome == OutcomeRepaired || errors.As(err, &changed) {
-				changes++
+			if t[0].Outcome == OutcomeRepaired || changed(err) {
+				p.budget.used++
 			}
 		}
 	}

@@ -26,13 +26,16 @@ type RepairOptions struct {
 	// from the Node's deletion or else from the first sighting. The wait ends early
 	// only if [Manager.Run] saw which Node it was. Zero means 2 minutes.
 	PodGrace time.Duration
-	// MaxRepairs caps the repairs of a pass. Zero means 5.
+	// MaxRepairs caps the repairs of a pass. One that fails counts only if it has changed
+	// something, or may have. Zero means 5.
 	MaxRepairs int
 	// MaxShare caps them as a share of the instances in scope, up to 1, but always
 	// allows one. Zero means 0.1.
 	MaxShare float64
 
-	// Timeout bounds the pass, but not the undoing of a repair that fails. Zero means 30 minutes.
+	// Timeout bounds the pass, but not the undoing of a cycle, which can take 15 minutes
+	// more. With Apply it must be longer than Spacing and, to terminate instances, than
+	// PodGrace. Zero means 30 minutes.
 	Timeout time.Duration
 	// OnEvent is told of each scan, wait, retry and repair.
 	OnEvent func(belay.Event)
@@ -64,6 +67,8 @@ func (o *RepairOptions) clean(manager Options) error {
 		return errclass.Invalid("MaxShare", fmt.Sprintf("%v is not a share from 0 to 1", o.MaxShare))
 	case o.Apply && o.Timeout <= o.Spacing:
 		return errclass.Invalid("Timeout", fmt.Sprintf("%v would end the pass before its second sighting, after %v", o.Timeout, o.Spacing))
+	case o.Apply && o.Timeout <= o.PodGrace && slices.Contains(o.Kinds, KindInstanceWithoutNode):
+		return errclass.Invalid("Timeout", fmt.Sprintf("%v would end the pass before its PodGrace, %v", o.Timeout, o.PodGrace))
 	}
 	return nil
 }

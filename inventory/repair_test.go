@@ -228,3 +228,16 @@ func TestCordonOfANodeThatHasJustGoneIsCleared(t *testing.T) {
 		require.Equal(t, []string{"abandoned-cordon " + node + " cleared"}, summary(w.repair()))
 	})
 }
+
+func TestTimeoutThatPodGraceWouldUseUpIsRefused(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		long := func(o *inventory.RepairOptions) { o.PodGrace = 30 * time.Minute }
+		_, err := w.manager().Repair(t.Context(), everything, long)
+		require.ErrorIs(t, err, belay.ErrInvalid)
+		require.ErrorContains(t, err, "PodGrace")
+		require.Empty(t, w.Calls("*"))
+
+		w.repair(long, func(o *inventory.RepairOptions) { o.Apply = false })
+		w.repair(long, func(o *inventory.RepairOptions) { o.Kinds = []inventory.Kind{inventory.KindAbandonedCordon} })
+	})
+}

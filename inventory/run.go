@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,8 +27,12 @@ type RunOptions struct {
 
 // Run calls [Manager.Repair] with [Options.Run] at once, at each interval and soon
 // after any Node is deleted, until ctx ends. It then returns nil, once the pass under
-// way has stopped. A deletion that it has watched is evidence that the instance
-// belonged to this cluster, so such an instance needs no grace and no matched sibling.
+// way has stopped, which can take 15 minutes if that is undoing a cycle. A deletion that
+// it has watched since an instance's launch is evidence that the instance belonged to
+// this cluster, so such an instance needs no grace and no matched sibling.
+//
+// A pass that a deletion starts shares the cap of the pass before it. Once the cap is
+// reached, the next pass waits for a whole interval.
 //
 // It fails if it may not watch Nodes, or if its first scan fails in a way that is not
 // [belay.Retryable]. Any other failure is reported, and tried again by the next pass.
@@ -49,8 +52,9 @@ func (m *Manager) Run(ctx context.Context) (err error) {
 
 func (m *Manager) repeat(ctx context.Context, op *observe.Op, deleted <-chan struct{}) error {
 	o := m.options.Run
+	var repairs budget // shared until an interval passes, or a stream of deletions would lift the cap
 	for first := true; ; first = false {
-		report, err := m.Repair(ctx, func(r *RepairOptions) { *r = o.Repair })
+		report, err := m.repairWithin(ctx, o.Repair, &repairs)
 		if o.OnReport != nil && (report != nil || ctx.Err() == nil) {
 			o.OnReport(report, err)
 		}
@@ -64,13 +68,14 @@ func (m *Manager) repeat(ctx context.Context, op *observe.Op, deleted <-chan str
 		}
 
 		wake := deleted
-		if report != nil && slices.ContainsFunc(report.Findings, func(f Finding) bool { return f.Outcome == OutcomeDeferred }) {
-			wake = nil // or a stream of deletions would lift the cap
+		if repairs.spent() {
+			wake = nil
 		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(poll.Jitter(o.Interval)):
+			repairs = budget{}
 		case <-wake:
 			if !poll.Sleep(ctx, settleTime) {
 				return nil

@@ -100,6 +100,54 @@ func TestStreamOfDeletionsDoesNotLiftTheCap(t *testing.T) {
 	})
 }
 
+func TestTrickleOfDeletionsDoesNotLiftTheCap(t *testing.T) {
+	for _, most := range []int{1, 3} {
+		inWorld(t, func(t *testing.T, w *world) {
+			ids := w.workers(10)
+			w.run(func(o *inventory.Options) {
+				o.Run.Interval, o.Run.Repair.MaxRepairs, o.Run.Repair.MaxShare = time.Hour, most, 1
+			})
+			for _, id := range ids[:8] {
+				w.deleteNodes(id)
+				time.Sleep(3 * time.Minute)
+			}
+			require.Len(t, w.Calls(terminate), most)
+			time.Sleep(time.Hour)
+			require.Len(t, w.Calls(terminate), 2*most, "an interval later there is room again")
+		})
+	}
+}
+
+func TestPassThatRepairedNothingLeavesRunWatchful(t *testing.T) {
+	inCase(t, "a dry run over its cap", func(t *testing.T, w *world) {
+		ids := w.workers(4)
+		w.deleteNodes(ids[0], ids[1])
+		reports := make(chan *inventory.Report, 100)
+		w.run(func(o *inventory.Options) {
+			o.Run.Interval, o.Run.Repair.Apply = time.Hour, false
+			o.Run.OnReport = func(r *inventory.Report, _ error) { reports <- r }
+		})
+		require.Equal(t, 1, outcomes(<-reports)[inventory.OutcomeDeferred])
+		w.deleteNodes(ids[2])
+		time.Sleep(time.Minute)
+		require.Len(t, reports, 1)
+	})
+	inCase(t, "another process had the Lease", func(t *testing.T, w *world) {
+		ids := w.workers(4)
+		w.deleteNodes(ids[0])
+		w.Inject(belaytest.CrashAfter("kube:create leases").Once())
+		_, err := w.manager().Repair(t.Context(), everything)
+		require.Error(t, err)
+		w.run(func(o *inventory.Options) { o.Run.Interval = time.Hour })
+		time.Sleep(3 * time.Minute)
+		require.Empty(t, w.Calls(terminate))
+
+		w.deleteNodes(ids[1])
+		time.Sleep(3 * time.Minute)
+		require.Len(t, w.Calls(terminate), 1)
+	})
+}
+
 func TestRunOutlastsAnOutage(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		id := w.workers(2)[0]

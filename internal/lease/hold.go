@@ -4,46 +4,93 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"sync"
 	"time"
 
+	client "k8s.io/client-go/kubernetes/typed/coordination/v1"
+
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
 
-// Hold runs work under the Lease, renewing it meanwhile, and then releases it. It
-// fails with [ErrTaken] if another holder is live. If the Lease is taken, or can't
-// be renewed, work's context ends with that cause before the Lease would lapse.
-func (l *Lease) Hold(ctx context.Context, lasts time.Duration, work func(context.Context) error) error {
-	if l.Live() && !l.Ours() {
-		return l.taken()
-	}
-	if err := l.Take(ctx, lasts, l.Note()); err != nil {
+// Hold runs work under the named Lease, and then releases it. It fails with a
+// retryable [ErrTaken] if another holder is live.
+//
+// The Lease is renewed until work returns, even after ctx has ended. If it is taken,
+// or can't be renewed, work's context ends with that cause, and at least a third of
+// lasts before the Lease would lapse.
+func Hold(ctx context.Context, op *observe.Op, leases client.LeaseInterface, name string, lasts time.Duration, work func(context.Context) error) error {
+	h := &holding{op: op, lasts: lasts}
+	err := poll.Retry(ctx, op, func(ctx context.Context) (err error) {
+		h.lease, err = Read(ctx, leases, name)
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	held, stop := context.WithCancelCause(ctx)
+	if h.lease.Live() {
+		return errclass.Transient(fmt.Errorf("%w %s", ErrTaken, path.Join(h.lease.seen.Namespace, name)), belay.ErrConflict)
+	}
+	if err := h.retry(ctx, lasts/3, h.take); err != nil {
+		return err
+	}
+
+	working, stop := context.WithCancelCause(ctx)
+	lingering := context.WithoutCancel(ctx)
+	running, returned := context.WithCancel(lingering)
 	var renewing sync.WaitGroup
-	renewing.Go(func() { stop(l.keep(held, lasts)) })
+	renewing.Go(func() { h.keep(running, stop) })
 	defer func() {
 		stop(nil)
+		returned()
 		renewing.Wait()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lasts/4)
-		defer cancel()
-		_ = l.Release(ctx, l.Note()) // otherwise it lapses
+		if err := h.retry(lingering, lasts/3, h.release); err != nil {
+			op.Warn(ctx, "can't release the lease, which will lapse", err)
+		}
 	}()
-	return work(held)
+	return work(working)
 }
 
-// keep renews the Lease until ctx ends, or until it fails with a quarter of the time to spare.
-func (l *Lease) keep(ctx context.Context, lasts time.Duration) error {
-	for poll.Sleep(ctx, lasts/4) {
-		bounded, cancel := context.WithDeadline(ctx, l.Expiry().Add(-lasts/4))
-		err := l.Take(bounded, lasts, l.Note())
-		cancel()
-		if errors.Is(err, ErrTaken) || (err != nil && time.Until(l.Expiry()) <= lasts/2) {
-			return errclass.Final(fmt.Errorf("renewing the lease: %w", err), belay.ErrConflict)
+// holding is one call of [Hold].
+type holding struct {
+	lease *Lease
+	op    *observe.Op
+	lasts time.Duration
+}
+
+func (h *holding) take(ctx context.Context) error { return h.lease.Take(ctx, h.lasts, h.lease.Note()) }
+
+func (h *holding) release(ctx context.Context) error { return h.lease.Release(ctx, h.lease.Note()) }
+
+// keep renews the Lease in the middle third of its time, until ctx ends or it is taken.
+// The times come from the expiry, so that a slow reply does not put them off.
+func (h *holding) keep(ctx context.Context, stop context.CancelCauseFunc) {
+	third := h.lasts / 3
+	var err error
+	for err == nil {
+		if !poll.Sleep(ctx, time.Until(h.lease.Expiry())-2*third) {
+			return
 		}
+		err = h.retry(ctx, max(time.Until(h.lease.Expiry())-third, 0).Round(time.Millisecond), h.take)
 	}
-	return nil
+	stop(errclass.New("renewing the lease: "+err.Error(), belay.Retryable(err), err, belay.ErrConflict))
+
+	// The work may be slow to stop, and others are to stay out until it has.
+	for !errors.Is(err, ErrTaken) && poll.Sleep(ctx, third/2) {
+		err = h.retry(ctx, third, h.take)
+	}
+}
+
+// retry repeats a write for at most limit. It gives up on a Lease that is taken, though its caller need not.
+func (h *holding) retry(ctx context.Context, limit time.Duration, write func(context.Context) error) error {
+	ctx, cancel := poll.WithTimeout(ctx, limit)
+	defer cancel()
+	err := poll.Retry(ctx, h.op, write)
+	if errors.Is(err, ErrTaken) {
+		return errclass.Transient(err)
+	}
+	return err
 }

@@ -8,25 +8,49 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/internal/lease"
+	"github.com/belay/belay/internal/observe"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func inCluster(t *testing.T, test func(t *testing.T, cloud *belaytest.Cloud, read func() *lease.Lease)) {
+	withHolder(t, func(t *testing.T, h *holder) { test(t, h.Cloud, h.read) })
+}
+
+// holder holds and reads the Lease "work".
+type holder struct {
+	*belaytest.Cloud
+	t        *testing.T
+	leases   client.LeaseInterface
+	warnings []error
+}
+
+func withHolder(t *testing.T, test func(t *testing.T, h *holder)) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := belaytest.New()
-		leases := cluster.New(cloud).Client().CoordinationV1().Leases("default")
-		test(t, cloud, func() *lease.Lease {
-			l, err := lease.Read(t.Context(), leases, "work")
-			require.NoError(t, err)
-			return l
-		})
+		test(t, &holder{Cloud: cloud, t: t, leases: cluster.New(cloud).Client().CoordinationV1().Leases("default")})
 	})
+}
+
+func (h *holder) read() *lease.Lease {
+	l, err := lease.Read(h.t.Context(), h.leases, "work")
+	require.NoError(h.t, err)
+	return l
+}
+
+func (h *holder) hold(ctx context.Context, work func(context.Context) error) error {
+	op := observe.Observer{}.Reporter("hold", belay.Resource{}, func(e belay.Event) {
+		if e.Step == belay.StepWarn {
+			h.warnings = append(h.warnings, e.Err)
+		}
+	})
+	return lease.Hold(ctx, op, h.leases, "work", time.Minute, work)
 }
 
 func TestOnlyTheFirstOfTwoWritersHolds(t *testing.T) {
@@ -60,23 +84,78 @@ func TestWritesCanBeRepeatedAfterALostReply(t *testing.T) {
 }
 
 func TestHoldRenewsExcludesAndReleases(t *testing.T) {
-	inCluster(t, func(t *testing.T, _ *belaytest.Cloud, read func() *lease.Lease) {
-		require.NoError(t, read().Hold(t.Context(), time.Minute, func(ctx context.Context) error {
+	withHolder(t, func(t *testing.T, h *holder) {
+		require.NoError(t, h.hold(t.Context(), func(ctx context.Context) error {
 			time.Sleep(10 * time.Minute)
-			require.ErrorIs(t, read().Hold(ctx, time.Minute, nil), lease.ErrTaken)
+			err := h.hold(ctx, nil)
+			require.ErrorIs(t, err, lease.ErrTaken)
+			require.ErrorContains(t, err, "default/work")
+			require.True(t, belay.Retryable(err))
 			return ctx.Err()
 		}))
-		require.False(t, read().Live())
+		require.False(t, h.read().Live())
+	})
+}
+
+func TestHoldRetriesEveryCall(t *testing.T) {
+	withHolder(t, func(t *testing.T, h *holder) {
+		h.Inject(belaytest.Fail("kube:get leases").Times(2), belaytest.Fail("kube:create leases").Times(2), belaytest.Fail("kube:update leases").Times(2))
+		require.NoError(t, h.hold(t.Context(), func(ctx context.Context) error {
+			time.Sleep(110 * time.Second)
+			h.Inject(belaytest.Fail("kube:update leases").Times(2))
+			return ctx.Err()
+		}))
+		require.False(t, h.read().Live())
 	})
 }
 
 func TestHoldCancelsItsWorkBeforeTheLeaseLapses(t *testing.T) {
-	inCluster(t, func(t *testing.T, cloud *belaytest.Cloud, read func() *lease.Lease) {
-		cloud.Inject(belaytest.Fail("kube:update leases"))
-		require.ErrorIs(t, read().Hold(t.Context(), time.Minute, func(ctx context.Context) error {
-			<-ctx.Done()
-			require.True(t, read().Live())
+	for _, reply := range []time.Duration{0, 15 * time.Second} {
+		withHolder(t, func(t *testing.T, h *holder) {
+			h.Inject(belaytest.Delay("kube:create leases", reply), belaytest.Fail("kube:update leases"))
+			require.ErrorIs(t, h.hold(t.Context(), func(ctx context.Context) error {
+				<-ctx.Done()
+				require.Greater(t, time.Until(h.read().Expiry()), 19*time.Second)
+				return context.Cause(ctx)
+			}), belay.ErrConflict)
+			require.Len(t, h.warnings, 1, "nor could it be released")
+		})
+	}
+}
+
+func TestHoldCancelsItsWorkAndYieldsOnceTheLeaseIsTaken(t *testing.T) {
+	withHolder(t, func(t *testing.T, h *holder) {
+		require.ErrorIs(t, h.hold(t.Context(), func(ctx context.Context) error {
+			require.NoError(t, h.read().Take(ctx, time.Hour, "heir"))
+			time.Sleep(10 * time.Minute)
 			return context.Cause(ctx)
-		}), belay.ErrConflict)
+		}), lease.ErrTaken)
+		require.True(t, h.read().Live())
+		require.Equal(t, "heir", h.read().Note())
 	})
+}
+
+func TestHoldKeepsTheLeaseWhileItsWorkIsSlowToStop(t *testing.T) {
+	for name, fault := range map[string]func(h *holder, cancel func()) (mend func()){
+		"after a cancellation":   func(_ *holder, cancel func()) func() { cancel(); return cancel },
+		"after a failed renewal": func(h *holder, _ func()) func() { return h.Inject(belaytest.Fail("kube:update leases")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withHolder(t, func(t *testing.T, h *holder) {
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				require.NoError(t, h.hold(ctx, func(ctx context.Context) error {
+					mend := fault(h, cancel)
+					<-ctx.Done()
+					mend()
+					for range 100 {
+						time.Sleep(5 * time.Second)
+						require.True(t, h.read().Live())
+					}
+					return nil
+				}))
+				require.False(t, h.read().Live())
+			})
+		})
+	}
 }

@@ -3,6 +3,7 @@ package inventory
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/belay/belay"
@@ -12,10 +13,11 @@ import (
 )
 
 // readCycles asks how the cycle of each marked group stands by its Lease. That lapses
-// sooner than the marks do, and at once after an undo that failed.
+// sooner than the marks do, and at once after an undo that failed, whose marks may still
+// say that the cycle is held.
 func (s *survey) readCycles(ctx context.Context) error {
 	for _, g := range s.groups {
-		if s.options.Kubernetes == nil || !timed(cycle.ReadGroupMark(g).Mark) {
+		if s.options.Kubernetes == nil || !readable(cycle.ReadGroupMark(g).Mark) {
 			continue
 		}
 		err := poll.Retry(ctx, s.op, func(ctx context.Context) error {
@@ -30,11 +32,11 @@ func (s *survey) readCycles(ctx context.Context) error {
 	return nil
 }
 
-func timed(m belay.Mark) bool { return m.State == belay.MarkLive || m.State == belay.MarkAbandoned }
+func readable(m belay.Mark) bool { return m.State != belay.MarkNone && m.State != belay.MarkUnreadable }
 
 // cycleFinding is [markFinding] for a mark from the given group's cycle.
 func (s *survey) cycleFinding(m belay.Mark, group string, r belay.Resource) (Finding, bool) {
-	if byLease := s.leases[group]; timed(m) && byLease.State != belay.MarkNone {
+	if byLease := s.leases[group]; readable(m) && byLease.State != belay.MarkNone {
 		m = byLease
 	}
 	return markFinding(m, KindAbandonedCycle, r, "cycle")
@@ -49,9 +51,15 @@ func (s *survey) judgeCycles() {
 			intruders[i.cycle.Group] = true
 		}
 	}
+	// Recovery through another cluster's client would remove the marks, and put nothing back.
+	foreign := s.options.Kubernetes != nil && !slices.ContainsFunc(s.nodes, s.covers)
 	add := func(f Finding, group string) {
-		if f.Repairable && intruders[group] {
-			f = f.doubted("an instance of another cluster has a mark that names its group", groupCommand("describe-scaling-activities", group))
+		switch look := groupCommand("describe-scaling-activities", group); {
+		case !f.Repairable:
+		case intruders[group]:
+			f = f.doubted("an instance of another cluster has a mark that names its group", look)
+		case foreign && s.leases[group].State == belay.MarkNone:
+			f = f.doubted("the cluster has no record of the cycle and no Node in scope, so it may be another cluster", look)
 		}
 		s.cycleOf[f.Resource] = group
 		s.add(f)

@@ -13,7 +13,8 @@ type Kind string
 // The kinds that [Manager.Repair] can repair, with what it does.
 const (
 	// KindAbandonedCycle is what a dead cycle left in a group: a detached instance, a guard
-	// against scale-down or a raised maximum. The cycle is undone.
+	// against scale-down or a raised maximum. The cycle is undone, which drains and
+	// terminates its spare replacements.
 	KindAbandonedCycle Kind = "abandoned-cycle"
 	// KindAbandonedCordon is the cordon of a dead drain. It is lifted.
 	KindAbandonedCordon Kind = "abandoned-cordon"

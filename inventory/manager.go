@@ -62,17 +62,22 @@ const (
 	StepRepair belay.Step = "repair" // a repair was made or has failed; Detail is a [Finding]
 )
 
+// longestCyclePoll lets a cycle's recovery renew its Lease in time, and end within its timeout.
+const longestCyclePoll = time.Minute
+
 // Options configures a [Manager].
 type Options struct {
 	// Kubernetes is the cluster. If it is nil, only what needs no cluster is found.
 	Kubernetes kubernetes.Interface
 	// EKS finds the cluster's managed node groups, and needs [Scope.Cluster]. If it
-	// is nil, node groups are not looked at.
+	// is nil, node groups are not looked at, and their groups are repaired like any
+	// other, even while EKS is updating them.
 	EKS EKSAPI
 
 	// Grace is how long a new instance or Node may be without the other, and how long
 	// a Node must be unready before EC2's silence about its instance is believed.
-	// Zero means 15 minutes.
+	// An instance is new from EC2's launch time, so one that has been running in a warm
+	// pool may get no grace. Zero means 15 minutes.
 	Grace time.Duration
 	// StuckAfter is how long a lifecycle action may wait, and how long another
 	// tool's cordon may last, before it is reported. Zero means 1 hour.
@@ -81,7 +86,7 @@ type Options struct {
 	// Empty means kube-system.
 	Namespace string
 	// PollInterval is about how long a repair waits between looks at what it has changed.
-	// Zero leaves that to the package that does the repair.
+	// Zero leaves that to the package that does the repair. A cycle's waits at most a minute.
 	PollInterval time.Duration
 	// Run configures [Manager.Run].
 	Run RunOptions
@@ -142,7 +147,7 @@ func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Opti
 		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 		scaler:   scaler,
 		cycles: cycle.New(autoScaling, ec2, o.Kubernetes, func(c *cycle.Options) {
-			c.Namespace, c.Scaler, c.PollInterval = o.Namespace, scaler, o.PollInterval
+			c.Namespace, c.Scaler, c.PollInterval = o.Namespace, scaler, min(o.PollInterval, longestCyclePoll)
 			c.Logger, c.MeterProvider, c.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
 		drains: drain.New(o.Kubernetes, func(d *drain.Options) {

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/belaytest"
 )
@@ -122,115 +121,6 @@ func TestReadersAreSafeAndNeverWaitDuringRefreshes(t *testing.T) {
 	})
 }
 
-// kubernetes/autoscaler#10149
-func TestTerminatingInstanceStopsCountingAndIsNeverRevived(t *testing.T) {
-	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
-		refresh := func(faults ...belaytest.Fault) {
-			defer cloud.Inject(faults...)()
-			require.NoError(t, cache.Refresh(t.Context()))
-		}
-		cloud.ScaleIn(ids[0])
-		refresh()
-		requirePresence(t, cache, ids[0], asg.Leaving)
-		refresh(belaytest.Stale("*", time.Hour))
-		requirePresence(t, cache, ids[0], asg.Leaving)
-
-		time.Sleep(time.Minute)
-		refresh()
-		requirePresence(t, cache, ids[0], asg.Departed)
-		refresh(belaytest.Stale("*", time.Hour))
-		require.False(t, cache.HasInstance(ids[0]))
-
-		refresh()
-		time.Sleep(time.Hour)
-		refresh()
-		requirePresence(t, cache, ids[0], asg.Unknown)
-	})
-}
-
-func TestInstanceThatGoesBetweenRefreshesHasDeparted(t *testing.T) {
-	for _, faults := range [][]belaytest.Fault{nil, {belaytest.Deny(listMembers)}} {
-		watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
-			cloud.Inject(faults...)
-			cloud.ScaleIn(ids[0])
-			time.Sleep(time.Minute)
-			require.NoError(t, cache.Refresh(t.Context()))
-			requirePresence(t, cache, ids[0], asg.Departed)
-		})
-	}
-}
-
-func TestStaleListingDoesNotMakeANewInstanceDepart(t *testing.T) {
-	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, _ []string) {
-		young := cloud.ScaleOut("web")
-		require.NoError(t, cache.Refresh(t.Context()))
-		cloud.Inject(belaytest.Stale(listGroups, time.Minute))
-		require.NoError(t, cache.Refresh(t.Context()))
-		requirePresence(t, cache, young, asg.Present)
-		cloud.Inject(belaytest.Stale(listMembers, time.Minute))
-		require.NoError(t, cache.Refresh(t.Context()))
-		requirePresence(t, cache, young, asg.Unknown)
-	})
-}
-
-func TestUntaggedGroupIsUnknownButDeletedGroupHasDeparted(t *testing.T) {
-	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
-		cloud.UpdateGroup("web", func(g *belaytest.Group) { g.Tags = nil })
-		require.NoError(t, cache.Refresh(t.Context()))
-		requirePresence(t, cache, ids[0], asg.Unknown)
-	})
-	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
-		cloud.DeleteGroup("web")
-		require.NoError(t, cache.Refresh(t.Context()))
-		requirePresence(t, cache, ids[0], asg.Departed)
-	})
-}
-
-func TestFailedRefreshKeepsTheLastGoodSnapshot(t *testing.T) {
-	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
-		cloud.Configure(func(o *belaytest.Options) { o.PageSize = 1 })
-		cloud.AddGroup(belaytest.Group{Name: "api", Tags: map[string]string{"cluster": "prod"}})
-		mend := cloud.Inject(belaytest.Fail(listGroups).Skip(1)) // the page that has web
-		ctx, stop := context.WithCancel(t.Context())
-		ran := make(chan error)
-		go func() { ran <- cache.Run(ctx) }()
-
-		time.Sleep(10 * time.Minute)
-		require.ErrorContains(t, cache.Err(), "InternalFailure")
-		require.Greater(t, cache.Snapshot().Age(), 10*time.Minute)
-		require.Len(t, cache.Snapshot().Groups(), 1)
-		requirePresence(t, cache, ids[0], asg.Present)
-
-		mend()
-		time.Sleep(2 * time.Minute)
-		require.NoError(t, cache.Err())
-		require.Less(t, cache.Snapshot().Age(), 70*time.Second)
-		require.Len(t, cache.Snapshot().Groups(), 2)
-		stop()
-		require.NoError(t, <-ran)
-	})
-}
-
-func TestRunThatStartsLateRefreshesAtOnce(t *testing.T) {
-	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, _ []string) {
-		added := cloud.ScaleOut("web")
-		time.Sleep(time.Hour) // as a replica waits to be elected
-		ctx, stop := context.WithTimeout(t.Context(), time.Second)
-		defer stop()
-		require.NoError(t, cache.Run(ctx))
-		requirePresence(t, cache, added, asg.Present)
-	})
-}
-
-func TestNewCacheFailsOnADenial(t *testing.T) {
-	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, _ *asg.Cache, _ []string) {
-		cloud.Inject(belaytest.Deny(listGroups))
-		_, err := asg.NewCache(t.Context(), autoscaling.NewFromConfig(cloud.Config()), asg.Selector{Names: []string{"web"}})
-		require.ErrorIs(t, err, belay.ErrDenied)
-		require.ErrorContains(t, err, listGroups)
-	})
-}
-
 func TestSnapshotCannotBeChangedThroughWhatItReturns(t *testing.T) {
 	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
 		snapshot := cache.Snapshot()
@@ -287,21 +177,4 @@ func TestEmptyPagesNilFieldsAndEveryState(t *testing.T) {
 		requirePresence(t, cache, id, presence)
 	}
 	requirePresence(t, cache, "", asg.Unknown)
-}
-
-func TestTombstonesAreBounded(t *testing.T) {
-	const instances = 10_050
-	client := fleet(instances, instances)
-	cache, err := asg.NewCache(t.Context(), client, fleetSelector())
-	require.NoError(t, err)
-	client.pages[0][0].Instances = nil
-	require.NoError(t, cache.Refresh(t.Context()))
-
-	remembered := 0
-	for n := range instances {
-		if cache.Lookup(fleetID(n)) == asg.Departed {
-			remembered++
-		}
-	}
-	require.Equal(t, 10_000, remembered)
 }

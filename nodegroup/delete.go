@@ -3,7 +3,6 @@ package nodegroup
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
@@ -82,8 +81,7 @@ func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ..
 		d.accepted, d.arn = true, aws.ToString(n.NodegroupArn)
 		return belay.Progress{}, d.failed(statusOf(n))
 	default:
-		d.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting until it is gone", statusOf(n)))
-		return m.later(), nil
+		return d.stillThere(ctx, n), nil
 	}
 }
 

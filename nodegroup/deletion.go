@@ -82,9 +82,15 @@ func (d *deletion) confirm(ctx context.Context) (belay.Progress, error) {
 	case n.Status == types.NodegroupStatusDeleteFailed && (n.ModifiedAt == nil || !n.ModifiedAt.Before(d.since)):
 		return belay.Progress{}, statusOf(n) // and not a stale view of an earlier failure
 	default:
-		d.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting until it is gone", statusOf(n)))
+		return d.stillThere(ctx, n), nil
 	}
 	return d.manager.later(), nil
+}
+
+// stillThere reports the wait for n to go, and says when to look again.
+func (d *deletion) stillThere(ctx context.Context, n *types.Nodegroup) belay.Progress {
+	d.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting until it is gone", statusOf(n)))
+	return d.manager.later()
 }
 
 // explain names the group of a rollback that began with cause and ended in err.

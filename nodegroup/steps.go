@@ -95,8 +95,7 @@ func (m *Manager) AbortCreate(ctx context.Context, cluster, name string, opts ..
 	case !c.owned:
 		return belay.Progress{Done: true}, nil
 	case n.Status == types.NodegroupStatusDeleting:
-		c.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting until it is gone", statusOf(n)))
-		return m.later(), nil
+		return d.stillThere(ctx, n), nil
 	case n.Status == types.NodegroupStatusDeleteFailed:
 		d.accepted = true
 		return belay.Progress{}, d.failed(statusOf(n))

@@ -28,6 +28,8 @@ type updating struct {
 	op      *observe.Op
 	request updateRequest
 	token   string
+	keyed   bool   // the same call would send the same token
+	added   *int32 // the desired size that we put in the request, if any
 	update  Update
 	unsure  bool // a request may have begun an update whose id we never heard
 }
@@ -41,7 +43,7 @@ func (u *Updater) run(ctx context.Context, r updateRequest, o UpdateOptions) (_ 
 	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
 	defer cancel()
 
-	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), update: r.subject}
+	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), keyed: o.Key != "", update: r.subject}
 	err = poll.Until(ctx, op, func(ctx context.Context) (belay.Progress, error) {
 		step := w.look
 		if w.update.ID == "" {
@@ -59,7 +61,7 @@ func (u *Updater) start(ctx context.Context, r updateRequest, o UpdateOptions) (
 	if err := cmp.Or(u.invalid, r.invalid); err != nil {
 		return Update{}, err
 	}
-	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), update: r.subject}
+	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), keyed: o.Key != "", update: r.subject}
 	err = w.send(ctx)
 	return w.update, w.explain(err)
 }
@@ -89,10 +91,12 @@ func (u *Updater) CheckUpdate(ctx context.Context, update Update, opts ...func(*
 // send requests the update. After an unclear outcome it repeats the very same
 // request, which EKS answers with the update that it began, if it did.
 func (w *updating) send(ctx context.Context) error {
-	if !w.unsure {
-		if err := w.prepare(ctx); err != nil {
-			return err
-		}
+	ready := w.prepare
+	if w.unsure {
+		ready = w.checkRepeat
+	}
+	if err := ready(ctx); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -126,8 +130,24 @@ func (w *updating) prepare(ctx context.Context) error {
 	case types.NodegroupStatusCreateFailed, types.NodegroupStatusDeleting, types.NodegroupStatusDeleteFailed:
 		return errclass.Final(fmt.Errorf("it is %s", live.Status), belay.ErrConflict)
 	default:
-		return w.request.fit(live)
+		w.added, err = w.request.fit(live)
+		return err
 	}
+}
+
+// checkRepeat refuses to repeat a request whose added desired size would by now lower the live one.
+func (w *updating) checkRepeat(ctx context.Context) error {
+	if w.added == nil {
+		return nil
+	}
+	live, err := describeExisting(ctx, w.client, target{cluster: w.update.Cluster, name: w.update.Nodegroup})
+	if err != nil || live.ScalingConfig == nil {
+		return err
+	}
+	if desired := aws.ToInt32(live.ScalingConfig.DesiredSize); desired > *w.added {
+		return errclass.Conflict("the desired size has risen to %d, and repeating the request would lower it to %d", desired, *w.added)
+	}
+	return nil
 }
 
 func (w *updating) look(ctx context.Context) error {

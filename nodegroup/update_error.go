@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/remedy"
 )
 
@@ -63,5 +64,8 @@ func (w *updating) explain(cause error) error {
 		reason += "; a version update can't be undone"
 	}
 	left.Reason = errors.New(reason)
+	if !w.keyed {
+		cause = errclass.Final(cause) // the same call would begin another update
+	}
 	return &belay.Error{Op: w.op.String(), Cause: cause, Left: []belay.Leftover{left}}
 }

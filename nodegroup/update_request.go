@@ -21,8 +21,9 @@ type updateRequest struct {
 	subject Update // before it has an id
 	invalid error
 	input   []byte // the caller's, in a form that is the same whenever it is
-	// fit settles what will be sent, given the live node group.
-	fit  func(live *types.Nodegroup) error
+	// fit settles what will be sent, given the live node group. It returns the
+	// desired size, if that is in the request only to follow the minimum up.
+	fit  func(live *types.Nodegroup) (added *int32, err error)
 	send func(ctx context.Context, token string) (*types.Update, error)
 }
 
@@ -48,9 +49,12 @@ func (u *Updater) configRequest(in *eks.UpdateNodegroupConfigInput) updateReques
 		return updateRequest{invalid: errclass.Invalid("input", "it is nil")}
 	}
 	r, sent := newUpdateRequest(types.UpdateTypeConfigUpdate, in, in.ClusterName, in.NodegroupName, in.ClientRequestToken), *in
-	r.fit = func(live *types.Nodegroup) (err error) {
+	r.fit = func(live *types.Nodegroup) (added *int32, err error) {
 		sent.ScalingConfig, err = fitSizes(in.ScalingConfig, live.ScalingConfig)
-		return err
+		if sent.ScalingConfig != nil && in.ScalingConfig.DesiredSize == nil {
+			added = sent.ScalingConfig.DesiredSize
+		}
+		return added, err
 	}
 	r.send = func(ctx context.Context, token string) (*types.Update, error) {
 		sent.ClusterName, sent.NodegroupName, sent.ClientRequestToken = &r.subject.Cluster, &r.subject.Nodegroup, &token
@@ -68,7 +72,7 @@ func (u *Updater) versionRequest(in *eks.UpdateNodegroupVersionInput) updateRequ
 		return updateRequest{invalid: errclass.Invalid("input", "it is nil")}
 	}
 	r, sent := newUpdateRequest(types.UpdateTypeVersionUpdate, in, in.ClusterName, in.NodegroupName, in.ClientRequestToken), *in
-	r.fit = func(*types.Nodegroup) error { return nil }
+	r.fit = func(*types.Nodegroup) (*int32, error) { return nil, nil }
 	r.send = func(ctx context.Context, token string) (*types.Update, error) {
 		sent.ClusterName, sent.NodegroupName, sent.ClientRequestToken = &r.subject.Cluster, &r.subject.Nodegroup, &token
 		out, err := u.client.UpdateNodegroupVersion(ctx, &sent, sendOnce)

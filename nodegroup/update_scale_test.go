@@ -2,6 +2,7 @@ package nodegroup_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/nodegroup"
 )
 
 // hashicorp/terraform-provider-aws#18310
@@ -32,6 +34,24 @@ func TestScaleKeepsAnAutoscalersChange(t *testing.T) {
 		require.Equal(t, 30, w.Group(w.group).Max)
 		require.Equal(t, 9, w.Group(w.group).Desired)
 	})
+}
+
+func TestRepeatedScaleDoesNotLowerWhatAnAutoscalerHasRaised(t *testing.T) {
+	const action = "eks:UpdateNodegroupConfig"
+	for raised, want := range map[int]error{20: belay.ErrConflict, 12: nil, 7: nil} {
+		withUpdater(t, func(t *testing.T, w updateWorld) {
+			w.Inject(belaytest.Fail(action).Once(), belaytest.Before(action, func() { w.SetDesired(w.group, raised) }).Once())
+			_, err := w.Scale(t.Context(), "prod", "gpu", types.NodegroupScalingConfig{MinSize: aws.Int32(12)},
+				func(o *nodegroup.UpdateOptions) { o.Key = "run-7" })
+			time.Sleep(time.Hour)
+			require.Equal(t, max(raised, 12), w.Group(w.group).Desired)
+			require.ErrorIs(t, err, want)
+			if want != nil {
+				require.False(t, belay.Retryable(err))
+				require.Equal(t, belay.LeftUnknown, belay.Leftovers(err)[0].State)
+			}
+		})
+	}
 }
 
 func TestSizesThatDontFitAreRefusedByName(t *testing.T) {

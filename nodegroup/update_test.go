@@ -125,6 +125,26 @@ func TestUpdateThatOutlastsTheCallIsNamed(t *testing.T) {
 	}
 }
 
+func TestUpdateThatMayHaveBegunIsRetryableOnlyUnderAKey(t *testing.T) {
+	for _, key := range []string{"", "run-7"} {
+		for _, faults := range [][]belaytest.Fault{nil, {belaytest.LoseReply("eks:UpdateNodegroupVersion")}} {
+			withUpdater(t, func(t *testing.T, w updateWorld) {
+				hurried := func(o *nodegroup.UpdateOptions) { o.Key, o.Timeout = key, time.Minute }
+				mend := w.Inject(faults...)
+				_, err := w.UpdateNodegroupVersion(t.Context(), upgrade(), hurried)
+				require.ErrorIs(t, err, belay.ErrTimeout)
+				mend()
+				time.Sleep(time.Hour)
+				if belay.Retryable(err) {
+					_, _ = w.UpdateNodegroupVersion(t.Context(), upgrade(), hurried)
+				}
+				require.Equal(t, 1, w.rolls())
+				require.Equal(t, key != "", belay.Retryable(err))
+			})
+		}
+	}
+}
+
 func TestRefusedUpdateLeavesNothing(t *testing.T) {
 	withUpdater(t, func(t *testing.T, w updateWorld) {
 		w.Inject(belaytest.Deny("eks:UpdateNodegroupVersion"))

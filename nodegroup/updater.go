@@ -48,6 +48,7 @@ type UpdateOptions struct {
 	// Key makes the call safe to repeat from any process: with the same key and
 	// input, it follows the update that the first call began, for as long as EKS
 	// remembers the request. To try a failed update again, use another key.
+	// Without a key, no error is retryable once an update may have begun.
 	Key string
 	// OnEvent, if set, is told of each step, poll and retry.
 	OnEvent func(belay.Event)

@@ -49,6 +49,7 @@ func (c *Cache) confirm(ctx context.Context, op *observe.Op, ids []string) error
 		for _, id := range ids {
 			switch c.Snapshot().news(id, members[id]) {
 			case hasJoined:
+				delete(n.departed, id)
 				n.joined[id] = newNote(members[id])
 			case isLeaving:
 				n.leaving[id] = newNote(members[id])

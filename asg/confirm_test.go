@@ -24,6 +24,22 @@ func requireConfirmed(t *testing.T, cache *asg.Cache, id string, want asg.Presen
 	requirePresence(t, cache, id, want)
 }
 
+func detach(t *testing.T, cloud *belaytest.Cloud, id string) {
+	t.Helper()
+	_, err := autoscaling.NewFromConfig(cloud.Config()).DetachInstances(t.Context(), &autoscaling.DetachInstancesInput{
+		AutoScalingGroupName: aws.String("web"), InstanceIds: []string{id}, ShouldDecrementDesiredCapacity: aws.Bool(true),
+	})
+	require.NoError(t, err)
+}
+
+func attach(t *testing.T, cloud *belaytest.Cloud, id string) {
+	t.Helper()
+	_, err := autoscaling.NewFromConfig(cloud.Config()).AttachInstances(t.Context(), &autoscaling.AttachInstancesInput{
+		AutoScalingGroupName: aws.String("web"), InstanceIds: []string{id},
+	})
+	require.NoError(t, err)
+}
+
 func TestConfirmAsksAWSAndShowsInTheCache(t *testing.T) {
 	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
 		requireConfirmed(t, cache, "aws:///us-east-1a/fargate-ip-10-0-0-5", asg.NotEC2)
@@ -97,21 +113,62 @@ func TestOneCallerGivingUpDoesNotFailTheOthers(t *testing.T) {
 func TestInstanceThatIsAttachedAgainCountsAgain(t *testing.T) {
 	for _, refresh := range []bool{false, true} {
 		watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
-			client, web := autoscaling.NewFromConfig(cloud.Config()), aws.String("web")
-			_, err := client.DetachInstances(t.Context(), &autoscaling.DetachInstancesInput{
-				AutoScalingGroupName: web, InstanceIds: ids[:1], ShouldDecrementDesiredCapacity: aws.Bool(true),
-			})
-			require.NoError(t, err)
+			detach(t, cloud, ids[0])
 			requireConfirmed(t, cache, ids[0], asg.Leaving)
 			time.Sleep(time.Minute)
-			_, err = client.AttachInstances(t.Context(), &autoscaling.AttachInstancesInput{AutoScalingGroupName: web, InstanceIds: ids[:1]})
-			require.NoError(t, err)
+			attach(t, cloud, ids[0])
 
 			if refresh {
 				require.NoError(t, cache.Refresh(t.Context()))
 				requirePresence(t, cache, ids[0], asg.Present)
 			}
 			requireConfirmed(t, cache, ids[0], asg.Present)
+			require.Len(t, cache.Snapshot().Groups()[0].Instances, 3)
+		})
+	}
+}
+
+func TestStaleListingDoesNotReviveADepartedInstance(t *testing.T) {
+	for _, confirm := range []bool{true, false} {
+		watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
+			cloud.ScaleIn(ids[0])
+			time.Sleep(40 * time.Second)
+			if confirm {
+				requireConfirmed(t, cache, ids[0], asg.Departed)
+			} else {
+				require.NoError(t, cache.Refresh(t.Context()))
+			}
+			cloud.Inject(belaytest.Stale(listGroups, time.Minute))
+			require.NoError(t, cache.Refresh(t.Context()))
+			requirePresence(t, cache, ids[0], asg.Departed)
+		})
+	}
+}
+
+func TestRefreshInFlightDoesNotReviveAConfirmedDeparture(t *testing.T) {
+	watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
+		cloud.Inject(belaytest.After(listGroups, func() {
+			cloud.ScaleIn(ids[0])
+			time.Sleep(40 * time.Second)
+			requireConfirmed(t, cache, ids[0], asg.Departed)
+		}).Once())
+		require.NoError(t, cache.Refresh(t.Context()))
+		requirePresence(t, cache, ids[0], asg.Departed)
+	})
+}
+
+func TestDepartedInstanceThatIsAttachedAgainCountsAtOnce(t *testing.T) {
+	for _, confirm := range []bool{true, false} {
+		watchingWeb(t, func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string) {
+			detach(t, cloud, ids[0])
+			time.Sleep(40 * time.Second)
+			requireConfirmed(t, cache, ids[0], asg.Departed)
+			attach(t, cloud, ids[0])
+			if confirm {
+				requireConfirmed(t, cache, ids[0], asg.Present)
+			}
+			require.NoError(t, cache.Refresh(t.Context()))
+			requirePresence(t, cache, ids[0], asg.Present)
 			require.Len(t, cache.Snapshot().Groups()[0].Instances, 3)
 		})
 	}

@@ -53,9 +53,10 @@ func (c *Cache) load(ctx context.Context, op *observe.Op) error {
 	}
 
 	// A listing can be stale, and a group can lose its tag. So an instance that
-	// vanishes without having been seen leaving is asked about by id.
-	vanished := c.Snapshot().missingFrom(groups)
-	members, err := c.describeMembers(ctx, op, slices.Collect(maps.Keys(vanished)))
+	// vanishes without having been seen leaving is asked about by id. So is one
+	// that is listed after it has left, since it may have been attached again.
+	vanished, disputed := c.Snapshot().missingFrom(groups), c.store.disputed(groups)
+	members, err := c.describeMembers(ctx, op, append(slices.Collect(maps.Keys(vanished)), disputed...))
 	switch {
 	case belay.Retryable(err):
 		return err
@@ -74,7 +75,11 @@ func (c *Cache) load(ctx context.Context, op *observe.Op) error {
 			departed = append(departed, id)
 		}
 	}
-	c.store.replace(began, groups, departed)
+	back := slices.DeleteFunc(disputed, func(id string) bool {
+		_, held := findGroup(groups, members[id].Group)
+		return !held && err == nil
+	})
+	c.store.replace(began, groups, departed, back)
 	return nil
 }
 

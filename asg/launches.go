@@ -70,9 +70,9 @@ func (c call) launchFailures(ctx context.Context, since time.Time) ([]LaunchFail
 func (c call) launches(ctx context.Context, since time.Time) ([]types.Activity, error) {
 	var launches []types.Activity
 	in := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &c.group}
-	for {
-		out, err := c.client.DescribeScalingActivities(ctx, in)
-		if err != nil || out == nil {
+	for pages := autoscaling.NewDescribeScalingActivitiesPaginator(c.client, in); pages.HasMorePages(); {
+		out, err := pages.NextPage(ctx)
+		if err != nil {
 			return nil, groupError("autoscaling:DescribeScalingActivities", err)
 		}
 		for _, a := range out.Activities {
@@ -84,10 +84,8 @@ func (c call) launches(ctx context.Context, since time.Time) ([]types.Activity, 
 				launches = append(launches, a)
 			}
 		}
-		if in.NextToken = out.NextToken; aws.ToString(in.NextToken) == "" {
-			return launches, nil
-		}
 	}
+	return launches, nil
 }
 
 func cameToNothing(a types.Activity) bool {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/belay/belay"
@@ -42,16 +41,14 @@ func byID(instances []Instance) map[string]Instance {
 // confirmAbsent checks that instances which the group doesn't list are in no group at all.
 func (c call) confirmAbsent(ctx context.Context, ids []string) error {
 	for batch := range slices.Chunk(ids, membersPerCall) {
-		for in := (&autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: batch}); ; {
-			out, err := c.client.DescribeAutoScalingInstances(ctx, in)
-			if err != nil || out == nil {
+		in := &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: batch}
+		for pages := autoscaling.NewDescribeAutoScalingInstancesPaginator(c.client, in); pages.HasMorePages(); {
+			out, err := pages.NextPage(ctx)
+			if err != nil {
 				return awserr.Wrap("autoscaling:DescribeAutoScalingInstances", err)
 			}
 			if len(out.AutoScalingInstances) > 0 {
 				return c.misplaced(newMember(out.AutoScalingInstances[0]))
-			}
-			if in.NextToken = out.NextToken; aws.ToString(in.NextToken) == "" {
-				break
 			}
 		}
 	}

@@ -55,11 +55,15 @@ type ScalerOptions struct {
 // Scaler changes the capacity of groups, each time from a live read. It is safe
 // for concurrent use. Share one within a program: it makes one change to a group at
 // a time, and knows a read that is older than its own last change for a stale one.
+// Each call to AWS has 30 s, and a change that takes longer is in doubt.
+//
+// An OnEvent callback may run during the group's turn. It must not change the same
+// group through this Scaler, or check an increase of it: that would wait for itself.
 //
 // AWS has no compare-and-set, so another program's change between that read and
 // the write, or too recent for the read to show, can be overwritten.
 type Scaler struct {
-	client   ScalerAPI
+	client   bounded
 	cache    *Cache
 	observer observe.Observer
 	interval time.Duration
@@ -74,7 +78,7 @@ func NewScaler(client ScalerAPI, opts ...func(*ScalerOptions)) *Scaler {
 	if client == nil {
 		invalid = errclass.Invalid("client", "must not be nil")
 	}
-	return &Scaler{client: client, cache: o.Cache, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), interval: o.PollInterval, invalid: invalid}
+	return &Scaler{client: bounded{client}, cache: o.Cache, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), interval: o.PollInterval, invalid: invalid}
 }
 
 // Group reads one group from AWS, in one call. Like any read it may be a few seconds behind.
@@ -107,13 +111,10 @@ func (s *Scaler) begin(ctx context.Context, name, group string, onEvent func(bel
 
 func (c call) describe(ctx context.Context) (Group, error) {
 	in := &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{c.group}}
-	for {
-		out, err := c.client.DescribeAutoScalingGroups(ctx, in)
+	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(c.client, in); pages.HasMorePages(); {
+		out, err := pages.NextPage(ctx)
 		if err != nil {
 			return Group{}, awserr.Wrap("autoscaling:DescribeAutoScalingGroups", err)
-		}
-		if out == nil {
-			return Group{}, errclass.Transient(errors.New("autoscaling:DescribeAutoScalingGroups: the reply is empty"))
 		}
 		for _, described := range out.AutoScalingGroups {
 			if g := newGroup(described); g.Name == c.group {
@@ -123,10 +124,8 @@ func (c call) describe(ctx context.Context) (Group, error) {
 				return g, nil
 			}
 		}
-		if in.NextToken = out.NextToken; in.NextToken == nil || *in.NextToken == "" {
-			return Group{}, errclass.Final(errors.New("no such group"), belay.ErrNotFound)
-		}
 	}
+	return Group{}, errclass.Final(errors.New("no such group"), belay.ErrNotFound)
 }
 
 // changeable refuses a group that we may not change, or that has suspended a

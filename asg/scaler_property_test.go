@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/belaytest"
 )
@@ -65,6 +66,31 @@ func (s sparse) DescribeAutoScalingGroups(context.Context, *autoscaling.Describe
 
 func (sparse) DescribeScalingActivities(context.Context, *autoscaling.DescribeScalingActivitiesInput, ...func(*autoscaling.Options)) (*autoscaling.DescribeScalingActivitiesOutput, error) {
 	return &autoscaling.DescribeScalingActivitiesOutput{Activities: []types.Activity{{}}}, nil
+}
+
+// mute answers each question about members or activities with nothing at all.
+type mute struct{ asg.ScalerAPI }
+
+func (mute) DescribeAutoScalingInstances(context.Context, *autoscaling.DescribeAutoScalingInstancesInput, ...func(*autoscaling.Options)) (out *autoscaling.DescribeAutoScalingInstancesOutput, err error) {
+	return out, err
+}
+
+func (mute) DescribeScalingActivities(context.Context, *autoscaling.DescribeScalingActivitiesInput, ...func(*autoscaling.Options)) (out *autoscaling.DescribeScalingActivitiesOutput, err error) {
+	return out, err
+}
+
+func TestEmptyReplyIsNoAnswer(t *testing.T) {
+	withScaler(t, belaytest.Group{Desired: 1}, func(t *testing.T, w scaling) {
+		scaler := asg.NewScaler(mute{autoscaling.NewFromConfig(w.Config())})
+		_, failures := scaler.LaunchFailures(t.Context(), "web", time.Now())
+		_, terminate := scaler.StartTerminate(t.Context(), "web", []string{w.ids[0], w.AddInstance(nil)},
+			func(o *asg.TerminateOptions) { o.IgnoreNotFound = true })
+		for _, err := range []error{failures, terminate} {
+			require.ErrorContains(t, err, "the reply is empty")
+			require.True(t, belay.Retryable(err))
+		}
+		w.requireNoWrites(t)
+	})
 }
 
 func TestSparseOrStrangeGroupIsNeverShrunk(t *testing.T) {

@@ -17,13 +17,19 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
+// recheckTimeout bounds the look after a lower size is written. It outlasts two
+// waits of readLag: for that write to show, and for one that raises the size back.
+const recheckTimeout = 3 * readLag
+
 // GiveUpOptions configures one call of [Scaler.GiveUp].
 type GiveUpOptions struct {
-	// Timeout bounds the call, retries included. Zero means 3 minutes.
+	// Timeout bounds the call up to its write, retries included. Zero means 3 minutes.
+	// The look afterwards has 3 minutes of its own, and outlasts a cancellation.
 	Timeout time.Duration
-	// DryRun checks the change and returns its sizes, but changes nothing.
+	// DryRun checks the change and returns its sizes, but changes nothing. It doesn't
+	// ask whether the capacity may yet launch, so the real call may still wait or refuse.
 	DryRun bool
-	// OnEvent is told of each step and retry.
+	// OnEvent is told of each step and retry. It must not change the same group.
 	OnEvent func(belay.Event)
 }
 
@@ -51,6 +57,9 @@ func (s *Scaler) GiveUp(ctx context.Context, group string, most int, opts ...fun
 	if err := poll.Retry(ctx, c.op, w.lower); !w.sent {
 		return w.Resize, err
 	}
+	// Raising the size back is an undo, which the end of the caller's context must not skip.
+	ctx, stop := poll.WithTimeout(context.WithoutCancel(ctx), recheckTimeout)
+	defer stop()
 	if err := poll.Retry(ctx, c.op, w.recheck); err != nil {
 		return w.Resize, c.failed(errclass.Final(err), append(w.taken, c.leftover(w.Resize))...)
 	}
@@ -67,10 +76,11 @@ type lowering struct {
 	gap     int       // the capacity that was missing at the last look
 	gapSeen time.Time // since when that much has been
 
-	before []Instance
-	sent   bool  // the lower size was or may have been written
-	lost   error // why it is in doubt
-	taken  []belay.Leftover
+	before  map[string]Instance // by id
+	sent    bool                // the lower size was or may have been written
+	lost    error               // why it is in doubt
+	slipped bool                // the group has gained an instance since
+	taken   []belay.Leftover    // the instances that it has begun to terminate since
 }
 
 // lower writes the lower size. It leaves a lost reply to recheck, and never repeats it.
@@ -84,10 +94,10 @@ func (w *lowering) lower(ctx context.Context) error {
 		if err := cmp.Or(g.changeable(), g.countable()); err != nil {
 			return err
 		}
-		if l.behind(g) {
+		if l.unfit(g) {
 			return errBehind()
 		}
-		w.Resize, w.before = Resize{Group: w.group, From: g.Desired, To: g.Desired - min(w.most, g.Unlaunched())}, g.Instances
+		w.Resize, w.before = Resize{Group: w.group, From: g.Desired, To: g.Desired - min(w.most, g.Unlaunched())}, byID(g.Instances)
 		if w.From == w.To {
 			return nil
 		}
@@ -135,7 +145,7 @@ func (w *lowering) stillComing(l *ledger, g Group, launches []types.Activity) er
 func (w *lowering) recheck(ctx context.Context) error {
 	return w.withGroup(ctx, func(l *ledger, g Group) error {
 		switch {
-		case l.behind(g):
+		case l.unfit(g):
 			return cmp.Or(w.lost, errBehind())
 		case w.lost != nil && g.Desired >= w.From:
 			return errclass.Final(w.lost)
@@ -143,33 +153,33 @@ func (w *lowering) recheck(ctx context.Context) error {
 			w.lost = nil
 			w.showDesired(g.Desired)
 		}
-		slipped, taken := w.compare(g)
-		if back := (Resize{Group: w.group, From: g.Desired, To: min(g.Capacity(), w.From)}); slipped && back.To > back.From {
-			if _, err := w.resize(ctx, l, &back); err != nil {
-				return err
-			}
+		if w.compare(g); !w.slipped {
+			return nil
 		}
-		if slipped {
-			w.To = max(g.Desired, min(g.Capacity(), w.From))
+		back := Resize{Group: w.group, From: g.Desired, To: max(g.Desired, min(g.Capacity(), w.From))}
+		if back.To == back.From {
+			w.showDesired(g.Desired) // an earlier pass may have raised it, and lost the reply
+		} else if _, err := w.resize(ctx, l, &back); err != nil {
+			return err
 		}
-		if slipped && len(taken) > 0 {
-			w.taken = taken
+		if w.To = back.To; len(w.taken) > 0 {
 			return errclass.Conflict("an instance launched as the size was lowered")
 		}
 		return nil
 	})
 }
 
-// compare reports whether the group has gained an instance since before the write,
-// and names those that it has begun to terminate.
-func (w *lowering) compare(g Group) (slipped bool, taken []belay.Leftover) {
-	before := byID(w.before)
+// compare notes whether the group has gained an instance since before the write, and if so
+// which it has begun to terminate. It forgets neither, since a later read may not list them.
+func (w *lowering) compare(g Group) {
+	w.slipped = w.slipped || slices.ContainsFunc(g.Instances, func(i Instance) bool {
+		_, listed := w.before[i.ID]
+		return !listed
+	})
 	for _, i := range g.Instances {
-		was, listed := before[i.ID]
-		slipped = slipped || !listed
-		if listed && i.terminating() && !was.Leaving() {
-			taken = append(taken, w.instanceLeft(i.ID, belay.LeftGoing, errors.New("the group began to terminate it")))
+		if was, listed := w.before[i.ID]; w.slipped && listed && i.terminating() && !was.Leaving() {
+			w.before[i.ID] = i // so that it is named once
+			w.taken = append(w.taken, w.instanceLeft(i.ID, belay.LeftGoing, errors.New("the group began to terminate it")))
 		}
 	}
-	return slipped, taken
 }

@@ -1,6 +1,7 @@
 package asg_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -119,4 +120,46 @@ func TestCapacityThatAWSHasNotComeToYetIsNotGivenUp(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, 7, w.desired())
 	})
+}
+
+func TestCancelledGiveUpStillMakesRoomForALaunch(t *testing.T) {
+	withShortage(t, func(t *testing.T, w scaling, launch func()) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		w.Configure(func(o *belaytest.Options) { o.ScalingDelay = 5 * time.Second })
+		w.Inject(belaytest.Before(resizeCall, launch).Once(), belaytest.After(resizeCall, cancel).Once())
+		given, err := w.scaler.GiveUp(ctx, "web", 1)
+		require.Subset(t, w.survivors(), w.ids)
+		require.NoError(t, err)
+		require.Equal(t, []int{7, 7}, []int{given.To, w.desired()})
+	})
+}
+
+func TestGiveUpNamesTheVictimWhateverBefallsRaisingTheSizeBack(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fault   belaytest.Fault
+		desired int
+	}{
+		"denied":       {belaytest.Deny(resizeCall), 6},
+		"lost reply":   {belaytest.LoseReply(resizeCall), 7},
+		"server error": {belaytest.Fail(resizeCall), 7}, // the victim has gone by the time of the repeat
+	} {
+		t.Run(name, func(t *testing.T) {
+			withScaler(t, belaytest.Group{Desired: 6, Protect: true}, func(t *testing.T, w scaling) {
+				_, err := w.another().Unprotect(t.Context(), "web", w.ids[:1])
+				require.NoError(t, err)
+				launch := w.FailLaunches("web", 0, "none left")
+				w.SetDesired("web", 8)
+				w.Inject(belaytest.Before(resizeCall, launch).Once(), tc.fault.Skip(1).Once())
+
+				_, err = w.scaler.GiveUp(t.Context(), "web", 2)
+
+				require.Error(t, err)
+				require.Equal(t, w.ids[0], belay.Leftovers(err)[0].Resource.ID)
+				require.Len(t, belay.Leftovers(err), 2, "the victim, and the size")
+				require.Equal(t, []int{tc.desired, tc.desired}, []int{w.desired(), w.cached().Desired})
+				require.NotContains(t, w.survivors(), w.ids[0])
+			})
+		})
+	}
 }

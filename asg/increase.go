@@ -17,14 +17,16 @@ const opIncrease = "increase auto scaling group"
 
 // IncreaseOptions configures one increase, or its steps.
 type IncreaseOptions struct {
-	// UpTo, if set, is a desired size that the increase stops at. With it, a call can
-	// be repeated from any process without adding twice.
+	// UpTo, if set, is a desired size that the increase stops at. Each repeat of a
+	// call adds delta again until the group has that size, so set it to the size that
+	// you mean to reach: the call can then be repeated from any process. Once the size
+	// may have been written, an error is retryable only if it reached UpTo.
 	UpTo int
 	// Timeout bounds a blocking call until the capacity is in service. Zero means 15 minutes.
 	Timeout time.Duration
 	// DryRun checks the increase and returns its sizes, but changes nothing.
 	DryRun bool
-	// OnEvent is told of each step, poll and retry.
+	// OnEvent is told of each step, poll and retry. It must not change the same group.
 	OnEvent func(belay.Event)
 }
 
@@ -103,6 +105,7 @@ type raising struct {
 	delta    int
 	options  IncreaseOptions
 	sent     bool // the new size was or may have been written
+	writes   int  // the ledger's count just after that
 	hopeless bool // a check has found that the capacity won't come
 	failures *LaunchError
 }
@@ -123,27 +126,28 @@ func positive(field string, n int) error {
 
 // request writes the new size. After a lost reply it never adds delta again: it
 // repeats the same number, and only if the group has kept the old one for readLag.
+// A change by this Scaler since may be what brought the old one back.
 func (r *raising) request(ctx context.Context) error {
 	return r.withGroup(ctx, func(l *ledger, g Group) (err error) {
 		switch {
 		case r.sent && g.Desired >= r.To:
 			r.showDesired(g.Desired)
 			return nil
-		case l.behind(g):
+		case l.unfit(g):
 			return errBehind()
-		case r.sent && g.Desired != r.From:
+		case r.sent && (g.Desired != r.From || l.writes != r.writes):
 			return errclass.Conflict("someone has set the desired size to %d meanwhile", g.Desired)
 		}
-		if err := r.plan(g); err != nil || r.Done || r.From == r.To {
+		if err := r.plan(l, g); err != nil || r.Done || r.From == r.To {
 			return err
 		}
 		applied, err := r.resize(ctx, l, &r.Resize)
-		r.sent = r.sent || applied
+		r.sent, r.writes = r.sent || applied, l.writes
 		return err
 	})
 }
 
-func (r *raising) plan(g Group) error {
+func (r *raising) plan(l *ledger, g Group) error {
 	delta := r.delta
 	if r.options.UpTo > 0 {
 		delta = max(min(delta, r.options.UpTo-g.Desired), 0)
@@ -157,6 +161,9 @@ func (r *raising) plan(g Group) error {
 	r.Increase = Increase{Progress: r.later(), Resize: Resize{Group: r.group, From: g.Desired, To: g.Desired + delta}, Started: time.Now()}
 	for _, i := range g.Instances {
 		r.Existing = append(r.Existing, i.ID)
+		if i.Leaving() {
+			l.leaving[i.ID] = time.Now()
+		}
 	}
 	if r.options.DryRun {
 		r.Progress = belay.Progress{Done: true}
@@ -169,8 +176,8 @@ func (r *raising) explain(err error) error {
 	if err == nil || !r.sent {
 		return err
 	}
-	if r.options.UpTo == 0 {
-		err = errclass.Final(err) // the same call would add delta again
+	if r.To != r.options.UpTo {
+		err = errclass.Final(err) // the same call would add more
 	}
 	return r.failed(err, r.leftover(r.Resize))
 }

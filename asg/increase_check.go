@@ -19,7 +19,7 @@ const (
 )
 
 func (r *raising) check(ctx context.Context) (belay.Progress, error) {
-	g, err := r.describe(ctx)
+	g, err := r.describeStaying(ctx)
 	if err != nil {
 		return r.later(), err
 	}
@@ -53,6 +53,22 @@ func (r *raising) check(ctx context.Context) (belay.Progress, error) {
 		r.op.Emit(ctx, belay.Event{Step: belay.StepWait, Message: "waiting for capacity in service", Done: serving, Total: r.To})
 	}
 	return r.later(), err
+}
+
+// describeStaying reads the group, without the instances that this Scaler knows to be
+// going. A stale read shows those in service, as if they were the capacity that we added.
+func (r *raising) describeStaying(ctx context.Context) (Group, error) {
+	g, err := r.describe(ctx) // outside the turn, so that polls hold up no change
+	if err != nil {
+		return Group{}, err
+	}
+	l, release, err := r.ledgers.take(ctx, r.group)
+	if err != nil {
+		return Group{}, err
+	}
+	defer release()
+	g.Instances = slices.DeleteFunc(g.Instances, l.going)
+	return g, nil
 }
 
 // whyShort looks for the reason that a group lacks capacity and has none coming.

@@ -177,3 +177,18 @@ func TestIncreaseBesideAScaleIn(t *testing.T) {
 		})
 	}
 }
+
+func TestFailedIncreaseIsRetryableOnlyIfARepeatAddsNothing(t *testing.T) {
+	for upTo, retryable := range map[int]bool{0: false, 6: true, 7: true, 10: false} {
+		withScaler(t, belaytest.Group{Desired: 5}, func(t *testing.T, w scaling) {
+			hurried := func(o *asg.IncreaseOptions) { o.UpTo, o.Timeout = upTo, time.Second }
+			_, err := w.scaler.Increase(t.Context(), "web", 2, hurried)
+			require.ErrorIs(t, err, belay.ErrTimeout)
+			require.Equal(t, retryable, belay.Retryable(err), upTo)
+
+			first := w.desired()
+			_, _ = w.scaler.Increase(t.Context(), "web", 2, hurried)
+			require.Equal(t, retryable, w.desired() == first, upTo)
+		})
+	}
+}

@@ -24,12 +24,17 @@ func errBehind() error {
 
 // ledger is what a Scaler has lately asked of one group. Only the holder of its turn uses it.
 type ledger struct {
-	desired   int                  // as we last left it
-	resized   time.Time            // when we last sent one
-	doubtful  bool                 // that request got no answer, so it may be applied late
-	replaced  map[int]time.Time    // desired sizes that we wrote over, and when
-	sent      map[string]sent      // terminations, by instance id
-	protected map[string]time.Time // instances whose protection we changed, and when
+	desired  int       // as we last left it
+	resized  time.Time // when we last sent one
+	ended    time.Time // when that request ended
+	doubtful bool      // it got no answer, so it may be applied late
+	floor    int       // the size that it asked for, less our decrements since
+	writes   int       // how many of our requests may have changed the size
+
+	replaced  map[int]time.Time     // desired sizes that we wrote over, and when
+	sent      map[string]sent       // terminations, by instance id
+	leaving   map[string]time.Time  // instances that were leaving as an increase began, and when
+	protected map[string]protection // by instance id
 
 	turn  chan struct{}
 	users int       // holding the turn or waiting for it; guarded by ledgers.mu
@@ -38,7 +43,15 @@ type ledger struct {
 
 type sent struct {
 	at       time.Time
-	accepted bool // else it may or may not have been applied
+	accepted bool
+	doubt    *doubt // unless accepted
+}
+
+// protection is what we last asked an instance's scale-in protection to be.
+type protection struct {
+	at    time.Time
+	value bool
+	sure  bool // else the request may or may not have been applied
 }
 
 func (s sent) recent() bool { return time.Since(s.at) < readLag }
@@ -46,8 +59,20 @@ func (s sent) recent() bool { return time.Since(s.at) < readLag }
 // behind reports whether a read may be older than one of our own changes.
 func (l *ledger) behind(g Group) bool {
 	_, old := l.replaced[g.Desired]
-	return (g.Desired != l.desired && (old || (l.doubtful && time.Since(l.resized) < readLag))) ||
+	return (g.Desired != l.desired && (old || (l.doubtful && time.Since(l.ended) < readLag))) ||
 		slices.ContainsFunc(g.Instances, func(i Instance) bool { return !i.terminating() && l.sent[i.ID].recent() })
+}
+
+// unfit reports whether a read is no basis for writing a size. One from before
+// another program's increase can show any size below ours, not just one that we replaced.
+func (l *ledger) unfit(g Group) bool {
+	return l.behind(g) || (g.Desired < l.floor && time.Since(l.ended) < readLag)
+}
+
+// going reports whether an instance is on its way out or may be, whatever a read says.
+func (l *ledger) going(i Instance) bool {
+	_, leaving := l.leaving[i.ID]
+	return leaving || l.sent[i.ID].accepted || l.sent[i.ID].recent()
 }
 
 type ledgers struct {
@@ -70,7 +95,8 @@ func (all *ledgers) take(ctx context.Context, group string) (l *ledger, release 
 		return nil, nil, errclass.Stopped(ctx, nil)
 	}
 	maps.DeleteFunc(l.replaced, func(_ int, at time.Time) bool { return time.Since(at) >= readLag })
-	maps.DeleteFunc(l.protected, func(_ string, at time.Time) bool { return time.Since(at) >= readLag })
+	maps.DeleteFunc(l.leaving, func(_ string, at time.Time) bool { return time.Since(at) >= readLag })
+	maps.DeleteFunc(l.protected, func(_ string, p protection) bool { return time.Since(p.at) >= readLag })
 	maps.DeleteFunc(l.sent, func(_ string, s sent) bool { return time.Since(s.at) >= ledgerLasts })
 	return l, func() {
 		<-l.turn
@@ -87,7 +113,10 @@ func (all *ledgers) join(group string) *ledger {
 			all.byGroup = map[string]*ledger{}
 		}
 		maps.DeleteFunc(all.byGroup, func(_ string, l *ledger) bool { return l.users == 0 && time.Since(l.used) >= ledgerLasts })
-		l = &ledger{replaced: map[int]time.Time{}, sent: map[string]sent{}, protected: map[string]time.Time{}, turn: make(chan struct{}, 1)}
+		l = &ledger{
+			replaced: map[int]time.Time{}, sent: map[string]sent{}, leaving: map[string]time.Time{},
+			protected: map[string]protection{}, turn: make(chan struct{}, 1),
+		}
 		all.byGroup[group] = l
 	}
 	l.users++

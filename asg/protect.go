@@ -28,7 +28,7 @@ type ProtectOptions struct {
 	UndoTimeout time.Duration
 	// DryRun makes every check and returns what would change, but changes nothing.
 	DryRun bool
-	// OnEvent is told of each batch and retry, during undo too.
+	// OnEvent is told of each batch and retry, during undo too. It must not change the same group.
 	OnEvent func(belay.Event)
 }
 
@@ -39,6 +39,9 @@ type ProtectOptions struct {
 // It returns the ids that were not protected before: give just those to
 // [Scaler.Unprotect], so as not to lift someone else's protection. A failed call
 // takes its own changes back. Protection lasts until lifted, and carries no mark.
+//
+// For a minute after the Scaler has set an instance's protection, it takes that
+// value over a read's as the one that the instance had before.
 func (s *Scaler) Protect(ctx context.Context, group string, ids []string, opts ...func(*ProtectOptions)) (changed []string, err error) {
 	return s.setProtection(ctx, "protect instances of auto scaling group", group, ids, true, check.Options(opts))
 }
@@ -105,7 +108,10 @@ func (p *protecting) plan(ctx context.Context, l *ledger, g Group) (todo []Insta
 	var absent []string
 	for _, id := range p.ids {
 		i, ok := members[id]
-		_, lately := l.protected[id]
+		ours, lately := l.protected[id]
+		if ours.sure {
+			i.Protected = ours.value // the read may be older
+		}
 		switch {
 		case lately && i.pending():
 			return nil, errBehind()
@@ -142,8 +148,8 @@ func (p *protecting) send(ctx context.Context, l *ledger, batch []Instance) (err
 	}, sendOnce)
 	if !awserr.Rejected(err) {
 		p.changed = append(p.changed, differing...)
-		for _, id := range ids {
-			l.protected[id] = time.Now()
+		for _, i := range batch {
+			l.protected[i.ID] = protection{at: time.Now(), value: p.protect, sure: err == nil || i.Protected == p.protect}
 		}
 	}
 	switch err = groupError("autoscaling:SetInstanceProtection", err); {

@@ -78,3 +78,31 @@ func TestUnprotectIsNotFooledByAReadFromBeforeTheLaunch(t *testing.T) {
 		require.Empty(t, w.protected())
 	})
 }
+
+func TestProtectKnowsItsOwnChangesThoughReadsLag(t *testing.T) {
+	withScaler(t, belaytest.Group{Desired: 2}, func(t *testing.T, w scaling) {
+		w.lag(20 * time.Second)
+		for range 2 {
+			changed, err := w.scaler.Protect(t.Context(), "web", w.ids)
+			require.NoError(t, err)
+			time.Sleep(30 * time.Second)
+			_, err = w.scaler.Unprotect(t.Context(), "web", changed)
+			require.NoError(t, err)
+			require.Empty(t, w.protected())
+		}
+	})
+}
+
+func TestProtectDoesNotClaimAnotherCallersProtectionThoughReadsLag(t *testing.T) {
+	withScaler(t, belaytest.Group{Desired: 2}, func(t *testing.T, w scaling) {
+		w.lag(20 * time.Second)
+		_, err := w.scaler.Protect(t.Context(), "web", w.ids[:1])
+		require.NoError(t, err)
+		w.Inject(belaytest.LoseReply(protectCall).Once())
+		changed, err := w.scaler.Protect(t.Context(), "web", w.ids)
+		require.NoError(t, err)
+		_, err = w.scaler.Unprotect(t.Context(), "web", changed)
+		require.NoError(t, err)
+		require.Equal(t, w.ids[:1], w.protected())
+	})
+}

@@ -34,8 +34,9 @@ func (c call) resize(ctx context.Context, l *ledger, r *Resize) (applied bool, e
 		AutoScalingGroupName: &c.group, DesiredCapacity: aws.Int32(int32(r.To)),
 	}, sendOnce)
 	if applied = !awserr.Rejected(err); applied {
-		l.desired, l.doubtful = r.To, err != nil
-		l.resized, l.replaced[r.From] = sending, time.Now()
+		l.desired, l.floor, l.doubtful = r.To, r.To, err != nil
+		l.resized, l.ended, l.replaced[r.From] = sending, time.Now(), time.Now()
+		l.writes++
 	}
 	if err != nil {
 		return applied, groupError("autoscaling:SetDesiredCapacity", err)

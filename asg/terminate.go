@@ -27,7 +27,7 @@ type TerminateOptions struct {
 	Timeout time.Duration
 	// DryRun makes every check and reports what would be terminated, but changes nothing.
 	DryRun bool
-	// OnEvent is told of each batch, poll and retry.
+	// OnEvent is told of each batch, poll and retry. It must not change the same group.
 	OnEvent func(belay.Event)
 }
 
@@ -82,6 +82,10 @@ func (s *Scaler) Terminate(ctx context.Context, group string, ids []string, opts
 
 // StartTerminate is one pass of [Scaler.Terminate], with no wait and no retry. It
 // can be repeated from any process until it is Done, given IgnoreNotFound.
+//
+// A batch that AWS rejects may have been applied in part, so its outcomes are
+// unknown at first. Only a repeat on the same Scaler, a minute later, can settle
+// them as refused: another Scaler asks AWS again.
 func (s *Scaler) StartTerminate(ctx context.Context, group string, ids []string, opts ...func(*TerminateOptions)) (_ Termination, err error) {
 	ctx, t, err := s.beginTermination(ctx, group, ids, opts)
 	defer t.op.End(ctx, &err)

@@ -125,6 +125,72 @@ func TestBatchThatAWSRefusesWhollyIsReportedAsRefused(t *testing.T) {
 	})
 }
 
+func TestInstanceDetachedFromARejectedBatchIsNotReportedAsTerminating(t *testing.T) {
+	withScaler(t, belaytest.Group{Desired: 4}, func(t *testing.T, w scaling) {
+		w.Inject(belaytest.Before(terminateCall, func() { detach(t, w.Cloud, w.ids[0]) }).Once())
+		report, err := w.scaler.Terminate(t.Context(), "web", w.ids[:2], decrement)
+		require.NoError(t, err)
+		require.Equal(t, []asg.Result{{ID: w.ids[0], Outcome: asg.OutcomeNotFound}, {ID: w.ids[1], Outcome: asg.OutcomeTerminating}}, report.Results)
+		require.Equal(t, w.ids[2:], w.survivors())
+		require.EqualValues(t, "running", w.Instance(w.ids[0]).State)
+	})
+}
+
+// withRejectedBatch has had a step to terminate two instances rejected, as each
+// later one will be until mend is called.
+func withRejectedBatch(t *testing.T, test func(t *testing.T, w scaling, mend func())) {
+	t.Helper()
+	withScaler(t, belaytest.Group{Desired: 3}, func(t *testing.T, w scaling) {
+		setMin := func(n int) func() { return func() { w.UpdateGroup("web", func(g *belaytest.Group) { g.Min = n }) } }
+		mend := w.Inject(belaytest.Before(terminateCall, setMin(3)), belaytest.After(terminateCall, setMin(0)))
+		report, _ := w.scaler.StartTerminate(t.Context(), "web", w.ids[:2], decrement)
+		require.Equal(t, map[asg.Outcome]int{asg.OutcomeUnknown: 2}, tally(report))
+		time.Sleep(time.Minute)
+		test(t, w, mend)
+	})
+}
+
+func TestRepeatedStepSettlesARejectedBatchAsRefused(t *testing.T) {
+	withRejectedBatch(t, func(t *testing.T, w scaling, mend func()) {
+		for _, dryRun := range []bool{true, false} {
+			report, err := w.scaler.StartTerminate(t.Context(), "web", w.ids[:2], decrement, func(o *asg.TerminateOptions) { o.DryRun = dryRun })
+			require.Equal(t, map[asg.Outcome]int{asg.OutcomeRefused: 2}, tally(report))
+			require.ErrorContains(t, err, "min size constraint")
+			require.False(t, belay.Retryable(err))
+			require.Equal(t, w.ids, w.Group("web").Instances)
+		}
+
+		mend()
+		_, err := w.scaler.StartTerminate(t.Context(), "web", w.ids[:2], decrement)
+		require.NoError(t, err)
+		require.Equal(t, w.ids[2:], w.survivors())
+	})
+}
+
+func TestRejectedBatchDoesNotRefuseADifferentRequest(t *testing.T) {
+	for instances, decrement := range map[int]bool{1: true, 2: false} {
+		withRejectedBatch(t, func(t *testing.T, w scaling, mend func()) {
+			mend()
+			_, err := w.scaler.StartTerminate(t.Context(), "web", w.ids[:instances], func(o *asg.TerminateOptions) { o.Decrement = decrement })
+			require.NoError(t, err)
+			require.NotContains(t, w.survivors(), w.ids[0])
+		})
+	}
+}
+
+func TestRepeatedStepFinishesAPartlyAppliedBatch(t *testing.T) {
+	withScaler(t, belaytest.Group{Desired: 6}, func(t *testing.T, w scaling) {
+		w.Configure(func(o *belaytest.Options) { o.BatchLimit, o.FailMidBatch = 3, true })
+		lenient := func(o *asg.TerminateOptions) { o.IgnoreNotFound = true }
+		_, err := w.scaler.StartTerminate(t.Context(), "web", w.ids[:5], decrement, lenient)
+		require.Error(t, err)
+		time.Sleep(time.Minute)
+		_, err = w.scaler.StartTerminate(t.Context(), "web", w.ids[:5], decrement, lenient)
+		require.NoError(t, err)
+		require.Equal(t, w.ids[5:], w.survivors())
+	})
+}
+
 func BenchmarkTerminate500(b *testing.B) {
 	for _, bench := range []struct {
 		name  string

@@ -33,7 +33,12 @@ type target struct {
 
 // doubt is a request whose answer doesn't say what it did.
 type doubt struct {
-	since time.Time
+	since     time.Time
+	ids       []string // that it leaves in doubt
+	decrement bool
+	reason    error
+	// rejected is true if AWS answered it with an objection.
+	rejected bool
 	// answered is true if AWS has finished with it, so that it can't be applied late.
 	answered bool
 	// progressed is true if any instance of its batch has been seen to go.
@@ -108,7 +113,14 @@ func (i *target) gone() bool {
 func (t *terminating) settle(l *ledger, g Group) {
 	var seen []*target
 	for _, i := range t.targets {
-		switch earlier := l.sent[i.id]; {
+		earlier := l.sent[i.id]
+		if earlier.doubt != nil && i.gone() {
+			earlier.doubt.progressed = true
+		}
+		switch {
+		case i.outcome == OutcomeUnknown && !i.listed && i.doubt.rejected:
+			// It was never seen terminating, and its leaving may be what AWS objected to.
+			i.doubt.progressed, i.outcome, i.reason = true, OutcomeNotFound, nil
 		case i.outcome == OutcomeUnknown && i.gone():
 			i.doubt.progressed, seen = true, append(seen, i)
 		case i.outcome != OutcomeUntouched:
@@ -122,18 +134,35 @@ func (t *terminating) settle(l *ledger, g Group) {
 		l.desired = g.Desired
 	}
 	t.accept(l, seen)
+	t.endDoubts(l)
+}
 
+// endDoubts decides the outcomes of requests that reads have had time to show, and have not.
+func (t *terminating) endDoubts(l *ledger) {
 	for _, i := range t.targets {
+		if d := l.sent[i.id].doubt; i.outcome == OutcomeUntouched && t.repeats(d) {
+			i.outcome, i.reason, i.doubt = OutcomeUnknown, d.reason, d
+		}
 		switch d := i.doubt; {
 		case i.outcome != OutcomeUnknown || time.Since(d.since) < readLag:
 		case d.answered && !d.progressed:
 			i.outcome = OutcomeRefused
+			if l.sent[i.id].doubt == d && !t.options.DryRun {
+				delete(l.sent, i.id) // the caller has been told, and may ask again
+			}
 		case d.answered || !t.options.Decrement:
 			i.outcome, i.reason = OutcomeUntouched, nil // asking again can do no harm
 		default:
 			d.lasting = true
 		}
 	}
+}
+
+// repeats reports whether this call would only repeat an earlier one's request,
+// which AWS has answered and reads have had time to show. The doubt may be nil.
+func (t *terminating) repeats(d *doubt) bool {
+	return d != nil && d.answered && d.decrement == t.options.Decrement && time.Since(d.since) >= readLag &&
+		t.count(func(i *target) bool { return slices.Contains(d.ids, i.id) }) == len(d.ids)
 }
 
 // plan returns the targets that need a request, having checked them as a whole.

@@ -29,6 +29,9 @@ func (t *terminating) send(ctx context.Context, l *ledger, todo []*target) error
 		if ctx.Err() != nil {
 			return errclass.Stopped(ctx, nil)
 		}
+		if t.options.Decrement {
+			l.writes++
+		}
 		activities, err := t.request(ctx, batch)
 		if err != nil {
 			return t.refused(l, batch, err)
@@ -83,7 +86,7 @@ func (t *terminating) answered(l *ledger, batch []*target, activities map[string
 		}
 	}
 	t.accept(l, accepted)
-	suspect(l, unmentioned, &doubt{answered: true}, errors.New("AWS's reply did not mention it"))
+	t.suspect(l, unmentioned, &doubt{answered: true, reason: errors.New("AWS's reply did not mention it")})
 }
 
 // refused takes in a call that failed, and returns the error that ends this pass.
@@ -92,7 +95,7 @@ func (t *terminating) refused(l *ledger, batch []*target, sdkErr error) error {
 	switch {
 	case !rejected || (len(batch) > 1 && awserr.Code(err) != "" && !belay.Retryable(err) && !errors.Is(err, belay.ErrDenied)):
 		// A batch that AWS objects to may have been applied up to the bad instance.
-		suspect(l, batch, &doubt{answered: rejected}, err)
+		t.suspect(l, batch, &doubt{answered: rejected, rejected: rejected, reason: err})
 		return errclass.Transient(err)
 	case awserr.Says(err, "No managed instance found"):
 		return errclass.Transient(err) // it has left since the read, as the next one will show
@@ -105,11 +108,11 @@ func (t *terminating) refused(l *ledger, batch []*target, sdkErr error) error {
 }
 
 // suspect records that the targets may or may not have been terminated.
-func suspect(l *ledger, targets []*target, d *doubt, reason error) {
-	d.since = time.Now()
+func (t *terminating) suspect(l *ledger, targets []*target, d *doubt) {
+	d.since, d.decrement = time.Now(), t.options.Decrement
 	for _, i := range targets {
-		i.outcome, i.reason, i.doubt = OutcomeUnknown, reason, d
-		l.sent[i.id] = sent{at: d.since}
+		i.outcome, i.reason, i.doubt = OutcomeUnknown, d.reason, d
+		d.ids, l.sent[i.id] = append(d.ids, i.id), sent{at: d.since, doubt: d}
 	}
 }
 
@@ -121,6 +124,9 @@ func (t *terminating) accept(l *ledger, targets []*target) {
 	for _, i := range targets {
 		i.outcome, i.reason = OutcomeTerminating, nil
 		l.sent[i.id] = sent{at: time.Now(), accepted: true}
+		if t.options.Decrement {
+			l.floor -= i.live.units()
+		}
 	}
 	t.show(func(n notes) {
 		for _, i := range targets {

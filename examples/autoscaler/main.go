@@ -10,21 +10,16 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
-	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/belay/belay/examples/internal/cli"
+	"github.com/belay/belay/examples/internal/kubeconfig"
 )
 
 func main() {
@@ -36,39 +31,17 @@ func main() {
 	flag.IntVar(&s.podsPerNode, "pods-per-node", 20, "how many pods a node takes, not counting those of DaemonSets")
 	flag.DurationVar(&s.interval, "interval", 15*time.Second, "time between passes")
 	flag.DurationVar(&s.patience, "patience", 10*time.Minute, "how long to wait for a node to join, a drain to end, or spare room to be needed")
+	region := flag.String("region", "", "AWS region (default: from the environment)")
+	path := flag.String("kubeconfig", "", "kubeconfig `file` (default: as kubectl, or in the cluster)")
 	flag.Parse()
-
-	if err := start(s); err != nil {
-		fmt.Fprintln(os.Stderr, "autoscaler:", err)
-		os.Exit(1)
-	}
-}
-
-func start(s settings) error {
 	if flag.NArg() > 0 {
-		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
+		cli.ExitOn(fmt.Errorf("unexpected argument %q", flag.Arg(0)), cli.ExitUsage)
 	}
-	if err := s.check(); err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal doesn't wait for a drain's undo
+	cli.ExitOn(s.check(), cli.ExitUsage)
 
-	awsConfig, err := config.LoadDefaultConfig(ctx)
-	if err != nil {
-		return err
-	}
-	if awsConfig.Region == "" {
-		return errors.New("no region: set AWS_REGION")
-	}
-	kubeConfig, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}).ClientConfig()
-	if err != nil {
-		return err
-	}
-	kube, err := kubernetes.NewForConfig(kubeConfig)
-	if err != nil {
-		return err
-	}
-	return run(ctx, autoscaling.NewFromConfig(awsConfig), kube, s, slog.Default())
+	ctx := cli.Context()
+	groups := autoscaling.NewFromConfig(cli.AWS(ctx, *region, true))
+	cluster, err := kubeconfig.Connect(*path, "", 50)
+	cli.ExitOn(err, cli.ExitFailed)
+	cli.ExitOn(run(ctx, groups, cluster, s, slog.Default()), cli.ExitFailed)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
+	"github.com/belay/belay/examples/internal/cli"
 	"github.com/belay/belay/inventory"
 )
 
@@ -28,7 +29,7 @@ func run(ctx context.Context, cfg aws.Config, s settings, stdout, stderr io.Writ
 	if !s.quiet {
 		o.Run.Repair.OnEvent = narrate(progress)
 	}
-	code := exitOK
+	code := cli.ExitOK
 	o.Run.OnReport = func(report *inventory.Report, err error) {
 		if report != nil && (!s.quiet || len(report.Findings) > 0) {
 			err = errors.Join(err, show(stdout, report, s.json))
@@ -40,16 +41,16 @@ func run(ctx context.Context, cfg aws.Config, s settings, stdout, stderr io.Writ
 	switch {
 	case err != nil:
 		progress.Print(err)
-		return exitUsage
+		return cli.ExitUsage
 	case !s.watch:
 		o.Run.OnReport(m.Repair(ctx, func(to *inventory.RepairOptions) { *to = o.Run.Repair }))
 		return code
 	}
 	if err := m.Run(ctx); err != nil {
 		progress.Print("stopped: ", err)
-		return exitFailed
+		return cli.ExitFailed
 	}
-	return exitOK
+	return cli.ExitOK
 }
 
 // judge returns the exit code for one pass, and explains a failure.
@@ -60,15 +61,15 @@ func judge(report *inventory.Report, err error, progress *log.Logger) int {
 		if report == nil && errors.Is(err, belay.ErrNotFound) {
 			progress.Print("check -cluster and -region, or pass -no-eks if the cluster is not EKS")
 		}
-		return exitFailed
+		return cli.ExitFailed
 	case slices.ContainsFunc(report.Findings, needsAttention):
-		return exitFindings
+		return cli.ExitLeft
 	case report.Groups == 0 && len(report.Findings) == 0:
 		// A mistyped name must not pass for a clean cluster.
 		progress.Print("no Auto Scaling group is in scope: check -cluster, -group and -region")
-		return exitFailed
+		return cli.ExitFailed
 	}
-	return exitOK
+	return cli.ExitOK
 }
 
 func needsAttention(f inventory.Finding) bool {

@@ -15,6 +15,7 @@ import (
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/drain"
+	"github.com/belay/belay/examples/internal/cli"
 	"github.com/belay/belay/inventory"
 )
 
@@ -57,7 +58,7 @@ func TestReportsThenPlansThenRepairs(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		w.deleteNode()
 		code, out, _ := w.janitor("-cluster prod")
-		require.Equal(t, exitFindings, code)
+		require.Equal(t, cli.ExitLeft, code)
 		require.Equal(t, strings.ReplaceAll(`groups: 1, instances: 3, nodes: 2, findings: 1
 
 #  KIND                   RESOURCE                              AGE  REPAIR
@@ -68,19 +69,19 @@ func TestReportsThenPlansThenRepairs(t *testing.T) {
 `, "$ID", w.ids[0]), out)
 
 		code, out, _ = w.janitor("-cluster prod -repair ALL")
-		require.Equal(t, exitFindings, code)
+		require.Equal(t, cli.ExitLeft, code)
 		require.Contains(t, out, "planned")
 		require.Equal(t, w.ids, w.Group("workers").Instances)
 
 		code, out, progress := w.janitor("-group workers -repair all -apply -max-share 50%")
-		require.Equal(t, exitOK, code)
+		require.Equal(t, cli.ExitOK, code)
 		require.Contains(t, out, "repaired")
 		require.Equal(t, 1, strings.Count(progress, "giving its pods"))
 		time.Sleep(5 * time.Minute)
 		require.Len(t, w.kube.Nodes(), 3)
 
 		code, out, progress = w.janitor("-cluster prod -quiet")
-		require.Equal(t, exitOK, code)
+		require.Equal(t, cli.ExitOK, code)
 		require.Empty(t, out+progress)
 	})
 }
@@ -90,7 +91,7 @@ func TestJSONIsAllThatGoesToStandardOutput(t *testing.T) {
 		w.deleteNode()
 		w.Inject(belaytest.Deny("autoscaling:Terminate*"))
 		code, out, progress := w.janitor("-cluster prod -json -repair instance-without-node -apply")
-		require.Equal(t, exitFailed, code)
+		require.Equal(t, cli.ExitFailed, code)
 		require.Contains(t, progress, "TerminateInstanceInAutoScalingGroup denied")
 		var report inventory.Report
 		require.NoError(t, json.Unmarshal([]byte(out), &report))
@@ -103,7 +104,7 @@ func TestDrainedNodeIsListedAndNeedsNoAttention(t *testing.T) {
 		_, err := drain.New(w.kube.Client()).Drain(t.Context(), w.kube.NodeName(w.ids[0]))
 		require.NoError(t, err)
 		code, out, _ := w.janitor("-cluster prod")
-		require.Equal(t, exitOK, code)
+		require.Equal(t, cli.ExitOK, code)
 		require.Contains(t, out, "not needed")
 	})
 }
@@ -112,7 +113,7 @@ func TestWatchRepairsUntilStopped(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		time.AfterFunc(time.Minute, w.deleteNode)
 		code, out, _ := w.janitor("-cluster prod -repair all -apply -watch -quiet")
-		require.Equal(t, exitOK, code)
+		require.Equal(t, cli.ExitOK, code)
 		require.Equal(t, 1, strings.Count(out, "repaired"))
 		require.NotContains(t, w.Group("workers").Instances, w.ids[0])
 	})
@@ -125,12 +126,12 @@ func TestExitCodesTellTroubleApart(t *testing.T) {
 			command, says string
 			code          int
 		}{
-			{"-cluster prod -no-kubernetes -repair all", "not looked for", exitOK},
-			{"-cluster prdo", "pass -no-eks", exitFailed},
-			{"-cluster prdo -watch", "stopped", exitFailed},
-			{"-group wrokers", "no Auto Scaling group is in scope", exitFailed},
-			{"-cluster prod -repair doubt", `"doubt" is not one of`, exitUsage},
-			{"-cluster prod -no-kubernetes -repair abandoned-cordon", "needs a Kubernetes client", exitUsage},
+			{"-cluster prod -no-kubernetes -repair all", "not looked for", cli.ExitOK},
+			{"-cluster prdo", "pass -no-eks", cli.ExitFailed},
+			{"-cluster prdo -watch", "stopped", cli.ExitFailed},
+			{"-group wrokers", "no Auto Scaling group is in scope", cli.ExitFailed},
+			{"-cluster prod -repair doubt", `"doubt" is not one of`, cli.ExitUsage},
+			{"-cluster prod -no-kubernetes -repair abandoned-cordon", "needs a Kubernetes client", cli.ExitUsage},
 		} {
 			code, out, progress := w.janitor(c.command)
 			require.Equal(t, c.code, code, c.command)

@@ -10,46 +10,22 @@ package main
 
 import (
 	"context"
-	"errors"
-	"flag"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
-	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
-)
 
-const (
-	exitOK = iota
-	exitFailed
-	exitUsage
-	exitLeft
+	"github.com/belay/belay/examples/internal/cli"
 )
 
 func main() {
 	req, err := parse(os.Args[1:], os.Stderr)
-	if errors.Is(err, flag.ErrHelp) {
-		return
-	}
-	exitOn(err, exitUsage)
-
+	cli.ExitOn(err, cli.ExitUsage)
 	ctx := context.Background()
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(req.region))
-	exitOn(err, exitFailed)
-	if cfg.Region == "" {
-		exitOn(errors.New("no region: pass -region or set AWS_REGION"), exitUsage)
-	}
+	client := eks.NewFromConfig(cli.AWS(ctx, req.region, true))
 
 	interrupts := make(chan os.Signal, 2)
 	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
-	os.Exit(run(ctx, eks.NewFromConfig(cfg), req, interrupts, os.Stdout))
-}
-
-func exitOn(err error, code int) {
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "provision:", err)
-		os.Exit(code)
-	}
+	os.Exit(run(ctx, client, req, interrupts, os.Stdout))
 }

@@ -2,16 +2,14 @@ package main
 
 import (
 	"context"
-	"errors"
 	"io"
 	"log"
 	"os"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 
-	"github.com/belay/belay"
+	"github.com/belay/belay/examples/internal/cli"
 	"github.com/belay/belay/nodegroup"
 )
 
@@ -27,14 +25,14 @@ func run(ctx context.Context, client *eks.Client, req request, interrupts <-chan
 	for {
 		select {
 		case err := <-done:
-			return conclude(out, err)
+			return cli.Conclude(out, err)
 		case <-interrupts:
 		}
 		if ctx.Err() != nil {
 			cluster, name := *req.input.ClusterName, *req.input.NodegroupName
 			out.Printf("Interrupted again: exiting. Node group %s/%s may be left. To see it:", cluster, name)
 			out.Printf("  aws eks describe-nodegroup --cluster-name %s --nodegroup-name %s --region %s", cluster, name, client.Options().Region)
-			return exitLeft
+			return cli.ExitLeft
 		}
 		if req.delete || req.keep {
 			out.Print("Interrupted: no longer waiting.")
@@ -47,7 +45,7 @@ func run(ctx context.Context, client *eks.Client, req request, interrupts <-chan
 
 func provision(ctx context.Context, client nodegroup.API, req request, out *log.Logger) error {
 	groups := nodegroup.New(client, func(o *nodegroup.Options) { o.PollInterval = req.poll })
-	show := progress(out)
+	show := cli.Progress(out)
 
 	if req.delete {
 		in := &eks.DeleteNodegroupInput{ClusterName: req.input.ClusterName, NodegroupName: req.input.NodegroupName}
@@ -69,42 +67,4 @@ func provision(ctx context.Context, client nodegroup.API, req request, out *log.
 	}
 	out.Printf("Node group is ACTIVE: %s", aws.ToString(group.NodegroupArn))
 	return nil
-}
-
-// progress prints each event that is news, and a reminder every half minute.
-func progress(out *log.Logger) func(belay.Event) {
-	var last string
-	began, shown := time.Now(), time.Now()
-	return func(e belay.Event) {
-		if line := e.String(); line != last || time.Since(shown) >= 30*time.Second {
-			out.Printf("%7s  %s", time.Since(began).Round(time.Second), line)
-			last, shown = line, time.Now()
-		}
-	}
-}
-
-// conclude says how the request ended, and returns the exit code.
-func conclude(out *log.Logger, err error) int {
-	var failed *belay.Error
-	switch {
-	case err == nil:
-		return exitOK
-	case !errors.As(err, &failed):
-		out.Printf("Failed, and nothing was changed: %v", err)
-		if errors.Is(err, belay.ErrInvalid) {
-			return exitUsage
-		}
-		return exitFailed
-	}
-	out.Printf("Failed: %s: %v", failed.Op, failed.Cause)
-	for _, undone := range failed.Undone {
-		out.Printf("Rolled back: %s", undone)
-	}
-	for _, left := range failed.Left {
-		out.Printf("Left (%s): %s: %v\n  %s", left.State, left.Resource, left.Reason, left.Remedy)
-	}
-	if len(failed.Left) > 0 {
-		return exitLeft
-	}
-	return exitFailed
 }

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/examples/internal/cli"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -50,16 +51,16 @@ func TestCreatesShowsProgressAndDeletes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := belaytest.New()
 		code, out := provisionOn(t, cloud, create+" -size 3")
-		require.Equal(t, exitOK, code, out)
+		require.Equal(t, cli.ExitOK, code, out)
 		require.Contains(t, out, "status CREATING")
 		require.Len(t, cloud.Instances(), 3)
 
 		code, out = provisionOn(t, cloud, create)
-		require.Equal(t, exitFailed, code)
+		require.Equal(t, cli.ExitFailed, code)
 		require.Contains(t, out, "already exists")
 
 		code, out = provisionOn(t, cloud, "-cluster prod Delete -name gpu")
-		require.Equal(t, exitOK, code, out)
+		require.Equal(t, cli.ExitOK, code, out)
 		require.Empty(t, cloud.Nodegroups())
 	})
 }
@@ -68,8 +69,8 @@ func TestInterruptRollsBackAndSaysSo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := belaytest.New()
 		code, out := provisionOn(t, cloud, create, time.Minute)
-		require.Equal(t, exitFailed, code)
-		require.Regexp(t, `(?s)Interrupted: rolling back.*Rolled back: node group prod/gpu`, out)
+		require.Equal(t, cli.ExitFailed, code)
+		require.Regexp(t, `(?s)Interrupted: rolling back.*Undone: node group prod/gpu`, out)
 		require.Empty(t, cloud.Nodegroups())
 	})
 }
@@ -78,7 +79,7 @@ func TestSecondInterruptExitsAndNamesWhatIsLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := belaytest.New()
 		code, out := provisionOn(t, cloud, create, time.Minute, 70*time.Second)
-		require.Equal(t, exitLeft, code)
+		require.Equal(t, cli.ExitLeft, code)
 		require.Contains(t, out, "Node group prod/gpu may be left")
 		require.Len(t, cloud.Nodegroups(), 1)
 		time.Sleep(time.Hour) // a real process would have exited
@@ -88,7 +89,7 @@ func TestSecondInterruptExitsAndNamesWhatIsLeft(t *testing.T) {
 func TestLeftoverHasItsOwnExitCode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		code, out := provisionOn(t, belaytest.New(), create+" -keep-on-failure -timeout 1m")
-		require.Equal(t, exitLeft, code)
+		require.Equal(t, cli.ExitLeft, code)
 		require.Contains(t, out, "aws eks delete-nodegroup --cluster-name prod --nodegroup-name gpu")
 	})
 }

@@ -13,59 +13,28 @@ package main
 
 import (
 	"context"
-	"errors"
-	"flag"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
-	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/belay/belay/cycle"
-)
-
-const (
-	exitOK = iota
-	exitFailed
-	exitUsage
-	exitLeft
+	"github.com/belay/belay/examples/internal/cli"
+	"github.com/belay/belay/examples/internal/kubeconfig"
 )
 
 func main() {
 	req, err := parse(os.Args[1:], os.Stderr)
-	if errors.Is(err, flag.ErrHelp) {
-		return
-	}
-	exitOn(err, exitUsage)
-
+	cli.ExitOn(err, cli.ExitUsage)
 	ctx := context.Background()
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(req.region))
-	exitOn(err, exitFailed)
-	if cfg.Region == "" {
-		exitOn(errors.New("no region: pass -region or set AWS_REGION"), exitUsage)
-	}
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = req.kubeconfig
-	rest, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
-	exitOn(err, exitUsage)
-	rest.QPS, rest.Burst = 50, 100
-	cluster, err := kubernetes.NewForConfig(rest)
-	exitOn(err, exitFailed)
+	cfg := cli.AWS(ctx, req.region, true)
+	cluster, err := kubeconfig.Connect(req.kubeconfig, "", 50)
+	cli.ExitOn(err, cli.ExitFailed)
 
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT)
 	manager := cycle.New(autoscaling.NewFromConfig(cfg), ec2.NewFromConfig(cfg), cluster, func(o *cycle.Options) { *o = req.manager })
 	os.Exit(run(ctx, manager, req, signals, os.Stdout))
-}
-
-func exitOn(err error, code int) {
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "rotate:", err)
-		os.Exit(code)
-	}
 }

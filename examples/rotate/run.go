@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
+	"github.com/belay/belay/examples/internal/cli"
 )
 
 // run carries a request out, and returns the exit code. The first interrupt cancels
@@ -31,7 +32,7 @@ func run(ctx context.Context, m *cycle.Manager, req request, signals <-chan os.S
 			switch {
 			case ctx.Err() != nil:
 				out.Printf("Interrupted again: exiting. A batch may be left half done. In %s, \"rotate undo\" can take it back.", req.cycle.ExpireAfter)
-				return exitLeft
+				return cli.ExitLeft
 			case signal == syscall.SIGQUIT:
 				out.Print("Stopping after this batch.")
 				stop()
@@ -61,7 +62,7 @@ func rotate(ctx context.Context, m *cycle.Manager, req request, out *log.Logger)
 		return err
 	case commandUndo:
 		if report, err = m.Undo(ctx, req.group, options); err == nil {
-			showUndone(out, report.Undone)
+			cli.ShowUndone(out, report.Undone)
 			out.Print("Nothing is left to undo.")
 		}
 		return err

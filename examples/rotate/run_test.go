@@ -17,6 +17,7 @@ import (
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/cycle"
+	"github.com/belay/belay/examples/internal/cli"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -56,10 +57,10 @@ func TestPlanChangesNothing(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		w.cluster.AddBudget(cluster.Budget{Workload: "shop", MinAvailable: "2"})
 		code, out := w.rotate(t, "plan -all -batch 100% -raise-max", nil)
-		require.Equal(t, exitOK, code)
+		require.Equal(t, cli.ExitOK, code)
 		require.Regexp(t, `(?s)Batch 1 of 1:.*`+w.old[1]+`.*May hold up.*raised to 4`, out)
 		code, out = w.rotate(t, "run -all -batch 2", nil)
-		require.Equal(t, exitUsage, code)
+		require.Equal(t, cli.ExitUsage, code)
 		require.Contains(t, out, "web is full")
 		require.Equal(t, w.old, w.Group("web").Instances)
 	})
@@ -68,7 +69,7 @@ func TestPlanChangesNothing(t *testing.T) {
 func TestInterruptUndoesTheBatch(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		code, out := w.rotate(t, "run -all -detach", os.Interrupt)
-		require.Equal(t, exitFailed, code)
+		require.Equal(t, cli.ExitFailed, code)
 		require.Contains(t, out, "Undone: instance web/"+w.old[0])
 		require.ElementsMatch(t, w.old, w.Group("web").Instances)
 	})
@@ -77,11 +78,11 @@ func TestInterruptUndoesTheBatch(t *testing.T) {
 func TestQuitStopsAfterTheBatchAndResumeFinishes(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		code, _ := w.rotate(t, "run -all", syscall.SIGQUIT)
-		require.Equal(t, exitLeft, code)
+		require.Equal(t, cli.ExitLeft, code)
 		_, out := w.rotate(t, "status", nil)
 		require.Equal(t, "The run is held.\nNodes: 1 replaced, 0 skipped, 1 remaining.\n", out)
 		code, out = w.rotate(t, "resume", nil)
-		require.Equal(t, exitOK, code)
+		require.Equal(t, cli.ExitOK, code)
 		require.Contains(t, out, "terminated (2/2)")
 		require.NotContains(t, w.Group("web").Instances, w.old[1])
 	})
@@ -91,11 +92,11 @@ func TestLeftoverIsNamedAndUndoneLater(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		allow := w.Inject(belaytest.Deny("autoscaling:AttachInstances"))
 		code, out := w.rotate(t, "run -detach -nodes "+w.old[0], os.Interrupt)
-		require.Equal(t, exitLeft, code)
+		require.Equal(t, cli.ExitLeft, code)
 		require.Contains(t, out, "aws autoscaling attach-instances")
 		allow()
 		code, _ = w.rotate(t, "undo", nil)
-		require.Equal(t, exitOK, code)
+		require.Equal(t, cli.ExitOK, code)
 		require.ElementsMatch(t, w.old, w.Group("web").Instances)
 	})
 }

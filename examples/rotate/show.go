@@ -5,11 +5,11 @@ import (
 	"log"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
+	"github.com/belay/belay/examples/internal/cli"
 )
 
 func showPlan(out *log.Logger, plan cycle.Report) {
@@ -48,53 +48,25 @@ func showTally(out *log.Logger, r cycle.Report) {
 	out.Printf("Nodes: %d replaced, %d skipped, %d remaining.", len(r.Replaced), len(r.Skipped), len(slices.Concat(r.Remaining...)))
 }
 
-func showUndone(out *log.Logger, undone []belay.Resource) {
-	for _, resource := range undone {
-		out.Printf("Undone: %s", resource)
-	}
-}
-
-// progress prints each event that is news, and a reminder every half minute.
+// progress leaves out the events that would only repeat others.
 func progress(out *log.Logger) func(belay.Event) {
-	var last string
-	began, shown := time.Now(), time.Now()
+	show := cli.Progress(out)
 	return func(e belay.Event) {
-		if e.Step == drain.StepGone || e.Step == drain.StepBlocked {
-			return // the batch's own waits say as much
-		}
-		if e.Step == belay.StepUndo { // one line for all the steps; the end lists what they did
-			e = belay.Event{Resource: belay.Resource{ID: "batch"}, Message: "undoing"}
-		}
-		if line := e.String(); line != last || time.Since(shown) >= 30*time.Second {
-			out.Printf("%7s  %s", time.Since(began).Round(time.Second), line)
-			last, shown = line, time.Now()
+		switch e.Step {
+		case drain.StepGone, drain.StepBlocked: // the batch's own waits say as much
+		case belay.StepUndo: // one line for all the steps; the end lists what they did
+			show(belay.Event{Resource: belay.Resource{ID: "batch"}, Message: "undoing"})
+		default:
+			show(e)
 		}
 	}
 }
 
 // conclude says how the request ended, and returns the exit code.
 func conclude(out *log.Logger, err error) int {
-	var failed *belay.Error
-	switch {
-	case err == nil:
-		return exitOK
-	case !errors.As(err, &failed):
-		out.Printf("Failed, and nothing was changed: %v", err)
-		if errors.Is(err, belay.ErrInvalid) {
-			return exitUsage
-		}
-		return exitFailed
-	case errors.Is(err, cycle.ErrStopped):
+	if errors.Is(err, cycle.ErrStopped) {
 		out.Print(`Stopped. "rotate resume" carries on, and "rotate undo" forgets the rest.`)
-	default:
-		out.Printf("Failed: %s: %v", failed.Op, failed.Cause)
+		return cli.ShowLeft(out, belay.Leftovers(err))
 	}
-	showUndone(out, failed.Undone)
-	for _, left := range failed.Left {
-		out.Printf("Left (%s): %s: %v\n  %s", left.State, left.Resource, left.Reason, left.Remedy)
-	}
-	if len(failed.Left) > 0 {
-		return exitLeft
-	}
-	return exitFailed
+	return cli.Conclude(out, err)
 }

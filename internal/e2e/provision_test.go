@@ -148,7 +148,7 @@ func TestNodegroupsOnTheWire(t *testing.T) {
 		awaitOutput(t, p, "waiting for ACTIVE")
 		p.Signal(t, os.Interrupt)
 		require.Equal(t, 1, p.Wait(t))
-		require.Regexp(t, `(?s)Interrupted: rolling back.*Rolled back: node group prod/interrupted`, p.Output())
+		require.Regexp(t, `(?s)Interrupted: rolling back.*Undone: node group prod/interrupted`, p.Output())
 		require.False(t, exists(t, "interrupted"))
 	})
 

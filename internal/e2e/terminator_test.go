@@ -22,11 +22,11 @@ import (
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/internal/permissions"
 )
 
 // hookProxy stands in front of moto, and answers the lifecycle calls that it lacks.
@@ -83,12 +83,7 @@ type terminatorSite struct {
 
 func newTerminatorSite(t *testing.T) *terminatorSite {
 	s := &terminatorSite{program: stack.Build(t, "./examples/terminator"), aws: stack.Moto(t), ControlPlane: stack.Kubernetes(t)}
-	s.kubeconfig = stack.Kubeconfig(t, s.ConfigWith(t,
-		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get", "list", "watch", "patch"}},
-		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list", "watch"}},
-		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods/eviction", "events"}, Verbs: []string{"create"}},
-		rbacv1.PolicyRule{APIGroups: []string{"policy"}, Resources: []string{"poddisruptionbudgets"}, Verbs: []string{"list", "watch"}},
-	))
+	s.kubeconfig = stack.Kubeconfig(t, userWith(t, s.ControlPlane, permissions.Read(t), []string{"belay-termination", "belay-termination-events"}))
 	s.AddNode(t, "spare", "aws:///us-east-1a/i-0fffffffffffffff0")
 
 	target, err := url.Parse(s.aws.URL)

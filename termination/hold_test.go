@@ -117,9 +117,9 @@ func TestRedeliveriesAndDuplicatesShareOneHold(t *testing.T) {
 	})
 }
 
-func TestOnTimeoutEndsTheAction(t *testing.T) {
+func TestTimeoutResultEndsTheAction(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		w.start(fails, func(o *termination.Options) { o.Timeout, o.OnTimeout = time.Minute, " abandon" })
+		w.start(fails, func(o *termination.Options) { o.Timeout, o.TimeoutResult = time.Minute, " abandon" })
 		w.ScaleIn(w.ids[0])
 		time.Sleep(65 * time.Second)
 		assert.WithinDuration(t, w.action().Ended, w.worked()[0].Deadline, time.Second)
@@ -130,6 +130,30 @@ func TestOnTimeoutEndsTheAction(t *testing.T) {
 			assert.NotContains(t, m.Body, w.action().Token)
 		}
 	})
+}
+
+func TestEachKindOfHookHasItsOwnTimeoutResult(t *testing.T) {
+	for _, launches := range []bool{false, true} {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.AddGroup(belaytest.Group{Name: "new", Hooks: []belaytest.Hook{{Name: "ready", Transition: belaytest.Launching}}})
+			w.scope = termination.Scope{Groups: []string{"web", "new"}, Hooks: []string{"drain", "ready"}}
+			w.start(fails, func(o *termination.Options) {
+				o.Timeout, o.LaunchTimeout = time.Minute, time.Minute
+				if launches {
+					o.LaunchTimeoutResult = "continue"
+				} else {
+					o.TimeoutResult = "continue"
+				}
+			})
+			w.ScaleIn(w.ids[0])
+			w.ScaleOut("new")
+			time.Sleep(3 * time.Minute)
+			require.Len(t, w.LifecycleActions(), 2)
+			for _, a := range w.LifecycleActions() {
+				assert.Equal(t, launches == (a.Hook == "ready"), a.Result == belaytest.Continue, a.Hook)
+			}
+		})
+	}
 }
 
 // spacelift-io/terraform-aws-spacelift-workerpool-on-ec2#197
@@ -165,7 +189,7 @@ func TestLostActionStopsTheWorkAndIsReported(t *testing.T) {
 
 func TestShutdownHandsOverAtOnce(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		first := w.start(takes(time.Hour), func(o *termination.Options) { o.OnTimeout = heartbeat.Abandon })
+		first := w.start(takes(time.Hour), func(o *termination.Options) { o.TimeoutResult = heartbeat.Abandon })
 		w.ScaleIn(w.ids[0])
 		time.Sleep(15 * time.Second)
 		first.stop()

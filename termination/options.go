@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
@@ -33,11 +32,14 @@ type Options struct {
 	// terminate hook or a rebalance recommendation. Zero means 48 hours, so that a
 	// hook holds for as long as AWS allows.
 	Timeout time.Duration
+	// TimeoutResult is how a terminate hook's action ends once Timeout has passed. The
+	// default is to stop the beats and leave it to the hook's default result.
+	TimeoutResult heartbeat.Result
 	// LaunchTimeout is Timeout for a launch hook. Zero means 15 minutes.
 	LaunchTimeout time.Duration
-	// OnTimeout is how an action ends once its timeout has passed. The default is
-	// to stop the beats and leave it to the hook's default result.
-	OnTimeout heartbeat.Result
+	// LaunchTimeoutResult is TimeoutResult for a launch hook, with the same default.
+	// Continue puts the instance in service although its work has not succeeded.
+	LaunchTimeoutResult heartbeat.Result
 	// Lead is how long before scheduled maintenance its work begins. A notice that
 	// is due later than that is only handed to arrive. Zero means 1 hour.
 	Lead time.Duration
@@ -71,21 +73,31 @@ func (o *Options) clean(scope Scope) error {
 		check.Default("LaunchTimeout", &o.LaunchTimeout, 15*time.Minute),
 		check.Default("Lead", &o.Lead, time.Hour),
 		check.Default("Visibility", &o.Visibility, 30*time.Second),
+		cleanResult("TimeoutResult", &o.TimeoutResult),
+		cleanResult("LaunchTimeoutResult", &o.LaunchTimeoutResult),
 	); err != nil {
 		return err
 	}
-	if o.OnTimeout = heartbeat.Result(strings.ToUpper(strings.TrimSpace(string(o.OnTimeout)))); o.OnTimeout == "LEAVE" {
-		o.OnTimeout = heartbeat.Leave
-	}
 	switch {
-	case !slices.Contains([]heartbeat.Result{heartbeat.Leave, heartbeat.Continue, heartbeat.Abandon}, o.OnTimeout):
-		return errclass.Invalid("OnTimeout", fmt.Sprintf("%q is not Continue, Abandon or Leave", o.OnTimeout))
 	case o.Visibility < 5*time.Second || o.Visibility > time.Hour:
 		return errclass.Invalid("Visibility", fmt.Sprintf("%s is not between 5s and 1h", o.Visibility))
 	case o.AutoScaling == nil && len(scope.Hooks) > 0:
 		return errclass.Invalid("AutoScaling", "a client is needed to hold the scope's hooks")
 	case o.EC2 == nil && !scope.AllInstances:
 		return errclass.Invalid("EC2", "a client is needed to tell which instances are in the scope")
+	}
+	return nil
+}
+
+// cleanResult accepts a result in any letter case, as a flag may give it.
+func cleanResult(field string, result *heartbeat.Result) error {
+	switch typed := heartbeat.Result(strings.ToUpper(strings.TrimSpace(string(*result)))); typed {
+	case heartbeat.Continue, heartbeat.Abandon:
+		*result = typed
+	case heartbeat.Leave, "LEAVE":
+		*result = heartbeat.Leave
+	default:
+		return errclass.Invalid(field, fmt.Sprintf("%q is not Continue, Abandon or Leave", *result))
 	}
 	return nil
 }

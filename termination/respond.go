@@ -61,7 +61,7 @@ func (r *run) respondUnderHold(ctx context.Context, n Notice) fate {
 		return deleted
 	case !timedOut:
 		return r.fail(ctx, n, left, err)
-	case r.options.OnTimeout == heartbeat.Leave:
+	case r.timeoutResult(n) == heartbeat.Leave:
 		// Delivered again any sooner, the message would start the beats again.
 		return r.fail(ctx, n, parked, err)
 	}
@@ -73,18 +73,18 @@ func (r *run) forward(o *heartbeat.HoldOptions) { o.OnEvent = r.op.Forward }
 // hookDeadline is when the instance goes ahead, as far as is known.
 func (r *run) hookDeadline(held context.Context, n Notice) time.Time {
 	deadline, known := held.Deadline()
-	if own := time.Now().Add(r.timeout(n)); r.options.OnTimeout != heartbeat.Leave && (!known || own.Before(deadline)) {
+	if own := time.Now().Add(r.timeout(n)); r.timeoutResult(n) != heartbeat.Leave && (!known || own.Before(deadline)) {
 		return own
 	}
 	return deadline
 }
 
-// giveUp ends an action whose time is up as OnTimeout says.
+// giveUp ends an action whose time is up as the options say.
 func (r *run) giveUp(ctx context.Context, n Notice, cause error) fate {
 	limited, cancel := poll.WithTimeout(ctx, r.options.Visibility)
 	defer cancel()
 	err := poll.Retry(limited, r.op, func(ctx context.Context) error {
-		return r.keeper.Complete(ctx, n.Action(), r.options.OnTimeout, r.forward)
+		return r.keeper.Complete(ctx, n.Action(), r.timeoutResult(n), r.forward)
 	})
 	if err != nil && !errors.Is(err, heartbeat.ErrLost) {
 		return r.fail(ctx, n, parked, errors.Join(cause, err))
@@ -167,4 +167,12 @@ func (r *run) timeout(n Notice) time.Duration {
 	default:
 		return left
 	}
+}
+
+// timeoutResult is how n's action ends once its time is up.
+func (r *run) timeoutResult(n Notice) heartbeat.Result {
+	if n.Kind == KindLaunch {
+		return r.options.LaunchTimeoutResult
+	}
+	return r.options.TimeoutResult
 }

@@ -115,7 +115,8 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 	}
 	for field, o := range map[string]termination.Options{
 		"Concurrency": {Concurrency: -1}, "Timeout": {Timeout: -1}, "LaunchTimeout": {LaunchTimeout: -1}, "Lead": {Lead: -1},
-		"Visibility": {Visibility: time.Second}, "OnTimeout": {OnTimeout: "retry"}, "source": {MoreSources: []termination.Source{nil}},
+		"Visibility": {Visibility: time.Second}, "source": {MoreSources: []termination.Source{nil}},
+		"invalid TimeoutResult": {TimeoutResult: "retry"}, "LaunchTimeoutResult": {LaunchTimeoutResult: "retry"},
 	} {
 		refused(field, source, all, fails, o)
 	}

@@ -144,3 +144,10 @@ func TestBadUsageNamesTheFlag(t *testing.T) {
 		require.ErrorContains(t, err, want, args)
 	}
 }
+
+func TestEachKindOfHookHasItsOwnTimeoutFlag(t *testing.T) {
+	s, err := parse(strings.Fields("-metadata -on-timeout continue -on-launch-timeout abandon"), io.Discard)
+	require.NoError(t, err)
+	assert.EqualValues(t, "continue", s.options.TimeoutResult)
+	assert.EqualValues(t, "abandon", s.options.LaunchTimeoutResult)
+}

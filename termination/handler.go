@@ -43,7 +43,7 @@ var SkipWork = errors.New("notice needs no work") //nolint:revive,staticcheck //
 // The steps that a handler reports, beside those of every operation and of its holds.
 // Their Detail is the [Notice], as is that of a warning that one was not handled.
 const (
-	StepArrive belay.Step = "arrive" // a notice is in scope, and its action is held
+	StepArrive belay.Step = "arrive" // a notice is in scope, and its action is held if it has begun
 	StepWork   belay.Step = "work"   // an attempt at the work begins
 	StepDone   belay.Step = "done"   // it is handled, and its action is completed
 	StepSkip   belay.Step = "skip"   // it is out of scope, a repeat, or overtaken by events
@@ -109,6 +109,8 @@ func (h *Handler) Run(ctx context.Context) (err error) {
 	defer op.End(ctx, &err)
 
 	r := &run{Handler: h, op: op, jobs: jobs{byInstance: map[string]*job{}}}
+	// A notice can take all of Lead to get past Arrive.
+	r.jobs.news.lasts = h.options.Lead + remember
 	r.stopping.limit, r.starting.limit = h.options.Concurrency, h.options.Concurrency
 	for _, source := range h.sources {
 		r.inboxes = append(r.inboxes, newInbox(r, source))

@@ -18,6 +18,7 @@ var errOvertaken = errors.New("overtaken by a notice with an earlier deadline")
 type jobs struct {
 	mu         sync.Mutex
 	byInstance map[string]*job
+	news       news
 }
 
 type job struct {
@@ -43,6 +44,9 @@ func (js *jobs) do(ctx context.Context, n Notice, work func(context.Context) err
 	c := &claim{notice: n, callOff: callOff}
 	c.deadline, _ = ctx.Deadline()
 	j := js.join(c)
+	if j == nil {
+		return SkipWork
+	}
 	defer js.leave(j, c)
 
 	for {
@@ -67,9 +71,13 @@ func (js *jobs) do(ctx context.Context, n Notice, work func(context.Context) err
 	}
 }
 
+// join returns nil for maintenance that has been cancelled or moved.
 func (js *jobs) join(c *claim) *job {
 	js.mu.Lock()
 	defer js.mu.Unlock()
+	if js.news.overrules(c.notice) {
+		return nil
+	}
 	j := js.byInstance[c.notice.InstanceID]
 	if j == nil || j.done {
 		j = &job{changed: make(chan struct{})}
@@ -117,13 +125,17 @@ func (j *job) wake() {
 	j.changed = make(chan struct{})
 }
 
-// supersede calls off the work for maintenance that n cancels or moves.
+// supersede calls off the work, begun or not, for maintenance that n cancels or moves.
 func (js *jobs) supersede(n Notice) {
+	if n.Kind != KindMaintenance {
+		return
+	}
 	js.mu.Lock()
 	defer js.mu.Unlock()
+	js.news.add(n)
 	if j := js.byInstance[n.InstanceID]; j != nil {
 		for _, c := range j.claims {
-			if old := c.notice; old.Kind == KindMaintenance && old.ID == n.ID && !old.Time.After(n.Time) {
+			if js.news.overrules(c.notice) {
 				c.callOff(SkipWork)
 			}
 		}

@@ -2,6 +2,7 @@ package termination_test
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -180,5 +181,60 @@ func TestLateNoticeGetsALastChanceUnlessTheInstanceMayBeBack(t *testing.T) {
 		time.Sleep(35 * time.Second)
 		assert.Equal(t, []string{w.ids[1]}, instances(w.arrived()))
 		assert.Empty(t, w.queued())
+	})
+}
+
+func TestWorkThatBecomesUrgentWhileItWaitsDisplacesOther(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(takes(time.Hour), oneAtATime)
+		w.ScaleIn(w.ids[0])
+		time.Sleep(time.Second)
+		w.ScheduleMaintenance(time.Now().Add(20*time.Minute), w.ids[1])
+		time.Sleep(15*time.Minute - 2*time.Second)
+		assert.Len(t, w.worked(), 1)
+		time.Sleep(4 * time.Second)
+		assert.Equal(t, w.ids[:2], instances(w.worked()))
+	})
+}
+
+func TestMaintenanceCancelledInTheSameBatchGetsNoWork(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.CancelMaintenance(w.ScheduleMaintenance(time.Now().Add(30*time.Minute), w.ids...))
+		w.start(takes(time.Hour))
+		time.Sleep(5 * time.Second)
+		assert.Len(t, w.arrived(), 2*len(w.ids))
+		assert.Empty(t, w.worked())
+		assert.Empty(t, w.queued())
+	})
+}
+
+func TestMaintenanceCancelledWhileArriveIsRetriedGetsNoWork(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.arrive = failsFor(20 * time.Minute)
+		w.start(takes(time.Hour))
+		event := w.ScheduleMaintenance(time.Now().Add(50*time.Minute), w.ids[0])
+		time.Sleep(5 * time.Second)
+		w.CancelMaintenance(event)
+		time.Sleep(22 * time.Minute)
+		assert.Empty(t, w.worked())
+		assert.Empty(t, w.queued())
+	})
+}
+
+func TestOnlyTheNewestWordOfMaintenanceGetsWork(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		began := time.Now()
+		say := func(issued, start time.Duration, status string) int {
+			w.Send(w.url, eventAt(began.Add(issued), "AWS Health Event", fmt.Sprintf(
+				`"eventArn":"arn-1","service":"EC2","eventTypeCategory":"scheduledChange","statusCode":%q,"startTime":%q,"affectedEntities":[{"entityValue":%q}]`,
+				status, began.Add(start).Format(time.RFC3339), w.ids[0])))
+			time.Sleep(10 * time.Second)
+			return len(w.worked())
+		}
+		w.start(nil)
+		assert.Zero(t, say(time.Second, 72*time.Hour, "upcoming"))
+		assert.Zero(t, say(0, 30*time.Minute, "upcoming"), "it has been put back since")
+		assert.Zero(t, say(2*time.Second, 72*time.Hour, "closed"))
+		assert.Equal(t, 1, say(3*time.Second, 30*time.Minute, "upcoming"), "it is on again")
 	})
 }

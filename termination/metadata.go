@@ -32,6 +32,9 @@ type MetadataOptions struct {
 	// Group and Hook name this instance's terminate hook, which the metadata service
 	// doesn't. Without them the work still runs when the group gives the instance
 	// up, but nothing holds the instance or completes the action.
+	//
+	// The action begins only once load balancers have deregistered the instance. Until
+	// it can be held, for up to 2 hours, the work runs unheld, with a warning.
 	Group, Hook string
 }
 

@@ -74,6 +74,10 @@ func (in *inbox) receive(ctx context.Context) (int, error) {
 	for _, m := range messages {
 		if in.leases.take(m) {
 			fresh = append(fresh, m)
+			// Before any of the batch is handled, since one message may cancel another.
+			for _, n := range m.Notices {
+				in.jobs.supersede(n)
+			}
 			if !m.Sent.IsZero() {
 				in.op.QueueDelay(ctx, time.Since(m.Sent))
 			}

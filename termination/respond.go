@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/belay/belay/heartbeat"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
 )
@@ -39,66 +38,10 @@ func (r *run) respond(ctx context.Context, n Notice) fate {
 	return deleted
 }
 
-// respondUnderHold needs no memory of repeats, since a finished action can't be held.
-func (r *run) respondUnderHold(ctx context.Context, n Notice) fate {
-	var unfinished error
-	timedOut := false
-	err := r.keeper.Hold(ctx, n.Action(), func(held context.Context) error {
-		n.Deadline = r.hookDeadline(held, n)
-		unfinished = r.perform(held, n)
-		timedOut = unfinished != nil && held.Err() == nil
-		return unfinished
-	}, r.forward)
-
-	switch {
-	case err == nil:
-		r.report(ctx, StepDone, n, "handled")
-		return deleted
-	case errors.Is(err, heartbeat.ErrLost) && unfinished != nil:
-		return r.fail(ctx, n, deleted, err)
-	case errors.Is(err, heartbeat.ErrLost):
-		r.report(ctx, StepSkip, n, "its action is over")
-		return deleted
-	case !timedOut:
-		return r.fail(ctx, n, left, err)
-	case r.timeoutResult(n) == heartbeat.Leave:
-		// Delivered again any sooner, the message would start the beats again.
-		return r.fail(ctx, n, parked, err)
-	}
-	return r.giveUp(ctx, n, unfinished)
-}
-
-func (r *run) forward(o *heartbeat.HoldOptions) { o.OnEvent = r.op.Forward }
-
-// hookDeadline is when the instance goes ahead, as far as is known.
-func (r *run) hookDeadline(held context.Context, n Notice) time.Time {
-	deadline, known := held.Deadline()
-	if own := time.Now().Add(r.timeout(n)); r.timeoutResult(n) != heartbeat.Leave && (!known || own.Before(deadline)) {
-		return own
-	}
-	return deadline
-}
-
-// giveUp ends an action whose time is up as the options say.
-func (r *run) giveUp(ctx context.Context, n Notice, cause error) fate {
-	limited, cancel := poll.WithTimeout(ctx, r.options.Visibility)
-	defer cancel()
-	err := poll.Retry(limited, r.op, func(ctx context.Context) error {
-		return r.keeper.Complete(ctx, n.Action(), r.timeoutResult(n), r.forward)
-	})
-	if err != nil && !errors.Is(err, heartbeat.ErrLost) {
-		return r.fail(ctx, n, parked, errors.Join(cause, err))
-	}
-	return r.fail(ctx, n, deleted, cause)
-}
-
 // perform calls the caller's two functions, and retries each until n's time is up.
 func (r *run) perform(ctx context.Context, n Notice) error {
 	ctx, cancel := poll.WithTimeout(ctx, r.timeout(n))
 	defer cancel()
-	if n.Kind == KindMaintenance {
-		r.jobs.supersede(n)
-	}
 
 	r.report(ctx, StepArrive, n, "arrived")
 	err := r.retry(ctx, n, func(ctx context.Context) error { return r.arrive(ctx, n) })
@@ -135,7 +78,7 @@ func (r *run) doWork(ctx context.Context, n Notice) error {
 // instance is held, and giving up would only lose the instance sooner.
 func (r *run) retry(ctx context.Context, n Notice, call func(context.Context) error) error {
 	// Its events are to name the instance, which the run's own operation doesn't.
-	ctx, op := r.observer.Begin(ctx, "handle notices", n.resource(), r.op.Forward)
+	op := r.observer.Reporter("handle notices", n.resource(), r.op.Forward)
 	return poll.Retry(ctx, op, func(ctx context.Context) error {
 		switch err := call(ctx); {
 		case err == nil:
@@ -167,12 +110,4 @@ func (r *run) timeout(n Notice) time.Duration {
 	default:
 		return left
 	}
-}
-
-// timeoutResult is how n's action ends once its time is up.
-func (r *run) timeoutResult(n Notice) heartbeat.Result {
-	if n.Kind == KindLaunch {
-		return r.options.LaunchTimeoutResult
-	}
-	return r.options.TimeoutResult
 }

@@ -45,10 +45,7 @@ func (s *slots) do(ctx context.Context, work func(context.Context) error) error 
 		t := &ticket{admitted: make(chan struct{}), stop: stop}
 		t.deadline, _ = ctx.Deadline()
 		s.enter(t)
-		select {
-		case <-t.admitted:
-		case <-turn.Done():
-		}
+		s.wait(turn, t)
 		err := turn.Err()
 		if err == nil {
 			err = work(turn)
@@ -68,19 +65,38 @@ func (s *slots) enter(t *ticket) {
 	t.number = s.tickets
 	i, _ := slices.BinarySearchFunc(s.waiting, t, byUrgency)
 	s.waiting = slices.Insert(s.waiting, i, t)
-	if len(s.running) == s.limit && time.Until(t.deadline) <= urgent {
-		s.displaceAfter(t.deadline.Add(urgent))
-	}
 	s.admit()
 }
 
-// displaceAfter stops the work that has the most time, if its deadline is after t.
+// wait returns once t is admitted or ctx ends. It makes room once t is urgent.
+func (s *slots) wait(ctx context.Context, t *ticket) {
+	pressing := time.NewTimer(time.Until(t.deadline) - urgent)
+	defer pressing.Stop()
+	for {
+		select {
+		case <-t.admitted:
+			return
+		case <-ctx.Done():
+			return
+		case <-pressing.C:
+			s.displaceFor(t)
+		}
+	}
+}
+
+// displaceFor stops the work that has the most time, if t still waits and has much less.
 // Drains that wait hours on a budget must not cost a Spot instance its two minutes.
-func (s *slots) displaceAfter(t time.Time) {
+func (s *slots) displaceFor(t *ticket) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, waiting := slices.BinarySearchFunc(s.waiting, t, byUrgency); !waiting {
+		return
+	}
 	var latest *ticket
+	after := t.deadline.Add(urgent)
 	for _, r := range s.running {
-		if !r.displaced && r.deadline.After(t) {
-			latest, t = r, r.deadline
+		if !r.displaced && r.deadline.After(after) {
+			latest, after = r, r.deadline
 		}
 	}
 	if latest != nil {

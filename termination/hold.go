@@ -1,0 +1,136 @@
+package termination
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/heartbeat"
+	"github.com/belay/belay/internal/poll"
+)
+
+const (
+	// actionWait is how long an action may take to begin. Load balancers deregister
+	// the instance first, which can take an hour.
+	actionWait = 2 * time.Hour
+	// actionPoll is a third of the shortest timeout that a hook can have.
+	actionPoll = 10 * time.Second
+)
+
+// holding is how one attempt at a hold went.
+type holding struct {
+	notice     Notice // with the action's deadline, if it started
+	err        error
+	started    bool
+	unfinished error // the work's
+	timedOut   bool
+}
+
+// respondUnderHold starts nothing for the repeat of a finished action, which can't be held.
+func (r *run) respondUnderHold(ctx context.Context, n Notice) fate {
+	h := r.hold(ctx, n, r.perform)
+	// A token shows that the action has begun. The metadata service gives none, and
+	// tells of a termination as soon as the group has decided on it.
+	if n.Token == "" && n.Kind == KindTerminate && !n.MayReturn() {
+		if !h.started && !errors.Is(h.err, heartbeat.ErrExpired) && !r.handled.has(n.key()) && ctx.Err() == nil {
+			h = r.workAhead(ctx, n, h.err)
+		}
+		if h.err == nil {
+			r.handled.add(n.key())
+		}
+	}
+
+	switch n = h.notice; {
+	case h.err == nil:
+		r.report(ctx, StepDone, n, "handled")
+		return deleted
+	case errors.Is(h.err, heartbeat.ErrLost) && h.unfinished != nil:
+		return r.fail(ctx, n, deleted, h.err)
+	case errors.Is(h.err, heartbeat.ErrLost):
+		r.report(ctx, StepSkip, n, "its action is over")
+		return deleted
+	case !h.timedOut:
+		return r.fail(ctx, n, left, h.err)
+	case r.timeoutResult(n) == heartbeat.Leave:
+		// Delivered again any sooner, the message would start the beats again.
+		return r.fail(ctx, n, parked, h.err)
+	}
+	return r.giveUp(ctx, n, h.unfinished)
+}
+
+// hold runs work under n's action, and completes that if work succeeds.
+func (r *run) hold(ctx context.Context, n Notice, work Func) holding {
+	h := holding{notice: n}
+	h.err = r.keeper.Hold(ctx, n.Action(), func(held context.Context) error {
+		h.started, h.notice.Deadline = true, r.hookDeadline(held, n)
+		h.unfinished = work(held, h.notice)
+		h.timedOut = h.unfinished != nil && held.Err() == nil
+		return h.unfinished
+	}, r.forward)
+	return h
+}
+
+// workAhead does the work of an action that can't be held yet, and perhaps never
+// can. Beside that it keeps trying the hold, which takes on the work as it stands.
+func (r *run) workAhead(ctx context.Context, n Notice, why error) holding {
+	r.op.Emit(ctx, belay.Event{
+		Step: belay.StepWarn, Resource: n.resource(), Err: why, Detail: n,
+		Message: "working unheld until hook " + n.Hook + " of group " + n.Group + " can be held",
+	})
+	n.Deadline = r.hookDeadline(context.WithoutCancel(ctx), n)
+	unheld, stop := context.WithCancel(ctx)
+	defer stop()
+	done := make(chan error, 1)
+	go func(n Notice) { done <- r.perform(unheld, n) }(n)
+	adopt := func(held context.Context, _ Notice) error {
+		defer context.AfterFunc(held, stop)()
+		return <-done
+	}
+
+	h := holding{notice: n, err: why}
+	for began := time.Now(); time.Since(began) < actionWait && poll.Sleep(ctx, poll.Jitter(actionPoll)); {
+		n.Time = time.Now() // which the global timeout counts from
+		if h = r.hold(ctx, n, adopt); h.started {
+			return h
+		}
+	}
+	if h.unfinished = <-done; ctx.Err() != nil {
+		h.err = ctx.Err() // the action may yet begin, for the next process to hold
+	} else {
+		h.err = errors.Join(h.err, h.unfinished)
+	}
+	return h
+}
+
+func (r *run) forward(o *heartbeat.HoldOptions) { o.OnEvent = r.op.Forward }
+
+// hookDeadline is when the instance goes ahead, as far as is known.
+func (r *run) hookDeadline(held context.Context, n Notice) time.Time {
+	deadline, known := held.Deadline()
+	if own := time.Now().Add(r.timeout(n)); r.timeoutResult(n) != heartbeat.Leave && (!known || own.Before(deadline)) {
+		return own
+	}
+	return deadline
+}
+
+// giveUp ends an action whose time is up as the options say.
+func (r *run) giveUp(ctx context.Context, n Notice, cause error) fate {
+	limited, cancel := poll.WithTimeout(ctx, r.options.Visibility)
+	defer cancel()
+	err := poll.Retry(limited, r.op, func(ctx context.Context) error {
+		return r.keeper.Complete(ctx, n.Action(), r.timeoutResult(n), r.forward)
+	})
+	if err != nil && !errors.Is(err, heartbeat.ErrLost) {
+		return r.fail(ctx, n, parked, errors.Join(cause, err))
+	}
+	return r.fail(ctx, n, deleted, cause)
+}
+
+// timeoutResult is how n's action ends once its time is up.
+func (r *run) timeoutResult(n Notice) heartbeat.Result {
+	if n.Kind == KindLaunch {
+		return r.options.LaunchTimeoutResult
+	}
+	return r.options.TimeoutResult
+}

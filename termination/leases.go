@@ -56,11 +56,11 @@ type lease struct {
 func (ls *leases) take(m Message) bool {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if l, ok := ls.byID[m.ID]; ok {
+	if l, ok := ls.byID[m.identity()]; ok {
 		l.message.Receipt = m.Receipt
 		return false
 	}
-	ls.byID[m.ID] = &lease{message: m, fate: held, due: time.Now().Add(ls.visibility / 3)}
+	ls.byID[m.identity()] = &lease{message: m, fate: held, due: time.Now().Add(ls.visibility / 3)}
 	return true
 }
 
@@ -68,10 +68,10 @@ func (ls *leases) settle(m Message, f fate) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if f == left {
-		delete(ls.byID, m.ID)
+		delete(ls.byID, m.identity())
 		return
 	}
-	l := ls.byID[m.ID]
+	l := ls.byID[m.identity()]
 	l.fate, l.due, l.settled = f, time.Now(), time.Now()
 }
 
@@ -148,14 +148,14 @@ func (ls *leases) tell(ctx context.Context, f fate, batch []Message) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for _, m := range batch {
-		l := ls.byID[m.ID]
+		l := ls.byID[m.identity()]
 		switch {
 		case l == nil || l.fate != f || l.message.Receipt != m.Receipt:
 			// It moved on during the call, and is still due.
 		case f == held && !belay.Retryable(err):
 			l.due = time.Now().Add(ls.visibility / 3)
 		case f != held && (!belay.Retryable(err) || time.Since(l.settled) > ls.visibility):
-			delete(ls.byID, m.ID)
+			delete(ls.byID, m.identity())
 		}
 	}
 }

@@ -25,7 +25,7 @@ type PollerOptions struct {
 
 // NewPoller returns a source for notices that are a standing state and not a
 // stream. It calls list at each interval, and delivers each message until it is
-// deleted or no longer listed. The messages need distinct IDs. Those that list
+// deleted or no longer listed. No two messages may share an ID. Those that list
 // returns beside an error are delivered too.
 func NewPoller(list func(context.Context) ([]Message, error), opts ...func(*PollerOptions)) Source {
 	o := check.Options(opts)
@@ -67,10 +67,10 @@ func (p *poller) Receive(ctx context.Context, hide time.Duration) ([]Message, er
 	now := time.Now()
 	var due []Message
 	for _, m := range listed {
-		l := p.known[m.ID]
+		l := p.known[m.identity()]
 		if l == nil {
 			l = &listing{first: now}
-			p.known[m.ID] = l
+			p.known[m.identity()] = l
 		}
 		if l.last = now; l.deleted || l.hiddenUntil.After(now) {
 			continue
@@ -109,7 +109,7 @@ func (p *poller) change(messages []Message, apply func(*listing)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, m := range messages {
-		if l := p.known[m.ID]; l != nil {
+		if l := p.known[m.identity()]; l != nil {
 			apply(l)
 		}
 	}

@@ -2,6 +2,7 @@ package termination
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
@@ -23,7 +24,8 @@ type Source interface {
 
 // Message is one delivery from a [Source].
 type Message struct {
-	// ID tells messages apart, and is the same each time that one is delivered.
+	// ID tells messages apart, and is the same each time that one is delivered. If it
+	// is empty, messages are told apart by their receipts and what they say.
 	ID string
 	// Receipt is the source's own name for this delivery.
 	Receipt string
@@ -33,4 +35,16 @@ type Message struct {
 	Notices []Notice
 	// Err is set if the message could not be understood.
 	Err error
+}
+
+// identity keeps a message with no ID from passing for the redelivery of another.
+func (m Message) identity() string {
+	if m.ID != "" {
+		return m.ID
+	}
+	parts := []string{m.Receipt, fmt.Sprint(m.Err)}
+	for _, n := range m.Notices {
+		parts = append(parts, n.key())
+	}
+	return fmt.Sprintf("%q", parts)
 }

@@ -52,3 +52,33 @@ func TestSourceRefusesBadInputByName(t *testing.T) {
 		require.ErrorContains(t, err, text)
 	}
 }
+
+// nameless is a source that gives its messages no IDs.
+type nameless struct{ termination.Source }
+
+func (s nameless) Receive(ctx context.Context, hide time.Duration) ([]termination.Message, error) {
+	messages, err := s.Source.Receive(ctx, hide)
+	for i := range messages {
+		messages[i].ID = ""
+	}
+	return messages, err
+}
+
+func TestMessagesWithNoIDAreEachHandled(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		queue := w.source
+		w.source = func(p *belaytest.Process) termination.Source { return nameless{queue(p)} }
+		w.RecommendRebalance(w.ids[0])
+		w.RecommendRebalance(w.ids[1])
+		polled := termination.NewPoller(func(context.Context) (messages []termination.Message, _ error) {
+			for _, id := range w.ids[2:] {
+				messages = append(messages, termination.Message{Notices: []termination.Notice{{Kind: termination.KindRebalance, InstanceID: id}}})
+			}
+			return messages, nil
+		})
+		w.start(takes(time.Minute), func(o *termination.Options) { o.MoreSources = []termination.Source{polled} })
+		time.Sleep(20 * time.Minute)
+		require.ElementsMatch(t, w.ids, instances(w.worked()))
+		require.Empty(t, w.queued())
+	})
+}

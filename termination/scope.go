@@ -105,7 +105,7 @@ var errUnlisted = errors.New("EC2 does not list the instance")
 func (s Scope) placeByTags(n Notice, known tagsByID) (placement, error) {
 	tags, listed := known[n.InstanceID]
 	switch {
-	case !listed && (n.Kind == KindStateChange || time.Since(n.Time) > longGone):
+	case !listed && time.Since(n.Time) > longGone:
 		return vanished, nil
 	case !listed:
 		return undecided, errUnlisted

@@ -85,11 +85,25 @@ func TestUnknownIsNotForeign(t *testing.T) {
 func TestNoticeForAnInstanceLongGoneIsDeleted(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.start(nil)
-		w.Send(w.url, eventAt(time.Now(), stateEvent, `"instance-id":"`+someID+`","state":"terminated"`))
+		w.Send(w.url, eventAt(time.Now().Add(-2*time.Hour), stateEvent, `"instance-id":"`+someID+`","state":"terminated"`))
 		w.Send(w.url, eventAt(time.Now().Add(-3*time.Hour), spotEvent, `"instance-id":"`+someID+`"`))
 		time.Sleep(5 * time.Second)
 		assert.Empty(t, w.queued())
 		assert.Empty(t, w.arrived())
+	})
+}
+
+func TestStateChangeIsNotDeletedOnOneReadThatLacksItsInstance(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(nil)
+		catchUp := w.Inject(belaytest.Stale("ec2:*", time.Hour))
+		id := w.ScaleOut("web")
+		w.Send(w.url, eventAt(time.Now(), stateEvent, `"instance-id":"`+id+`","state":"stopping"`))
+		time.Sleep(10 * time.Second)
+		assert.Empty(t, w.worked())
+		catchUp()
+		time.Sleep(time.Minute)
+		assert.Equal(t, []string{id}, instances(w.worked()))
 	})
 }
 

@@ -13,7 +13,7 @@ func TestUnknownInstanceHoldsUpNoOtherNotice(t *testing.T) {
 	for _, strict := range []bool{false, true} {
 		inWorld(t, func(t *testing.T, w *world) {
 			w.Configure(func(o *belaytest.Options) { o.StrictIDFilter = strict })
-			w.Send(w.url, eventAt(time.Now(), stateEvent, `"instance-id":"`+someID+`","state":"terminated"`))
+			w.Send(w.url, eventAt(time.Now().Add(-2*time.Hour), stateEvent, `"instance-id":"`+someID+`","state":"terminated"`))
 			for _, id := range w.ids {
 				w.Interrupt(id)
 			}

@@ -14,12 +14,12 @@ import (
 
 // drainOptions returns the options for a notice's cordon and drain.
 func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termination.Notice) (func(*drain.DrainOptions), error) {
-	o := new(drain.DrainOptions)
+	o, action := new(drain.DrainOptions), h.options.Actions[n.Kind]
 	end, _ := ctx.Deadline()
 	o.Timeout = max(time.Until(end), time.Second)
 	o.AllowUnmanaged, o.AllowEmptyDir = true, true
 	// A fleet can be only cordoned all at once, and must go on serving.
-	o.ExcludeFromLoadBalancers = h.options.Actions[n.Kind] == ActionDrain
+	o.ExcludeFromLoadBalancers = action == ActionDrain
 	// An unhealthy instance's dead kubelet must not keep it for as long as the hook allows.
 	o.SkipTerminatingAfter = time.Minute
 	switch {
@@ -34,8 +34,11 @@ func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termina
 	if o.DryRun && !h.options.DryRun {
 		return nil, errclass.Invalid("Drain", "it sets DryRun, but only the whole handler can be a dry run")
 	}
+	if action == ActionCordon && !o.ExcludeFromLoadBalancers {
+		o.LoadBalancerDelay = 0 // it was meant for drains, and is invalid without the label
+	}
 
-	key, doomed := owner(drain.ReadMark(node), n)
+	key, doomed := owner(drain.ReadMark(node), n, action)
 	h.pin(o, node, key)
 	o.Doomed, o.KeepOnFailure, o.ExpireAfter = doomed, true, 0
 	return func(set *drain.DrainOptions) { *set = *o }, nil
@@ -48,18 +51,25 @@ func (h *Handler) pin(o *drain.DrainOptions, node *corev1.Node, key string) {
 }
 
 // owner says whose a notice's cordon is. A doomed node's takes over any other and
-// is never lifted, so it is kept for instances that won't be back, and for those
-// that can't wait for somebody else's cordon.
-func owner(found drain.Mark, n termination.Notice) (key string, doomed bool) {
+// is never lifted, so it is kept for instances that won't be back, and for drains
+// that can't wait for somebody else's cordon. The rest share a cordon of ours that
+// they find, since one key can't take over from another without lifting it.
+func owner(found drain.Mark, n termination.Notice, action Action) (key string, doomed bool) {
+	advance := n.Kind == termination.KindMaintenance || n.Kind == termination.KindRebalance
 	switch {
-	case found.Doomed && found.Cordoned:
+	case found.Doomed && found.Cordoned, !advance && !n.MayReturn():
 		return keyNotice, true
-	case n.Kind == termination.KindMaintenance && !found.HasKey(keyNotice):
-		return keyMaintenance, false
-	case n.Kind == termination.KindMaintenance, n.Kind == termination.KindRebalance:
+	case found.Cordoned && found.HasKey(keyNotice):
 		return keyNotice, false
-	case n.MayReturn():
-		return keyNotice, found.State != belay.MarkNone && !found.HasKey(keyNotice)
+	case found.Cordoned && found.HasKey(keyMaintenance), n.Kind == termination.KindMaintenance:
+		return keyMaintenance, false
 	}
-	return keyNotice, true
+	// Nothing but a doomed node's cordon can replace a mark that is unreadable.
+	return keyNotice, !advance && action == ActionDrain && (foreign(found) || found.State == belay.MarkUnreadable)
+}
+
+// foreign reports whether the Node is under a cordon that another owner answers for.
+func foreign(found drain.Mark) bool {
+	standing := found.Cordoned && found.State != belay.MarkAbandoned
+	return standing && !found.HasKey(keyNotice) && !found.HasKey(keyMaintenance)
 }

@@ -9,6 +9,9 @@
 // No Node is not an empty node. An instance counts as having none only after a
 // grace period, and a live listing in which every Node has a provider ID.
 //
+// An instance that is stopped or hibernated and starts again stays cordoned, unless
+// it passes through a launch hook that is in scope.
+//
 // Scheduled maintenance is recorded on the Node, in the annotation
 // "belay/maintenance", and acted on by whichever process is running when it comes
 // within the lead time. If it is cancelled, its cordon is lifted.

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +14,8 @@ import (
 
 // unidentified is where an index keeps the Nodes that have no provider ID.
 const unidentified = ""
+
+var errUnidentified = errors.New("has no provider ID")
 
 // index holds Nodes by instance id. An instance that registered under two names has two.
 type index map[string][]*corev1.Node
@@ -65,7 +68,7 @@ func (x index) node(instance string) *corev1.Node {
 func (x index) prove(instance string) (*corev1.Node, error) {
 	node := x.node(instance)
 	if doubt := x.node(unidentified); node == nil && doubt != nil {
-		return nil, fmt.Errorf("no node names instance %s, but node %s has no provider ID", instance, doubt.Name)
+		return nil, fmt.Errorf("no node names instance %s, but node %s %w", instance, doubt.Name, errUnidentified)
 	}
 	return node, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,15 +55,39 @@ func (h *Handler) near(m Maintenance) bool {
 	return m.State != MaintenanceCancelled && time.Until(m.Start) <= h.options.Lead
 }
 
-// calledOff reports whether n is from a record that no longer stands.
+// pending reports whether the event is still to be acted on.
+func (h *Handler) pending(m Maintenance) bool { return m.State == MaintenanceScheduled && h.near(m) }
+
+// calledOff reports whether n is from a record that has been cancelled, moved or
+// removed, or is past its window.
 func (h *Handler) calledOff(node *corev1.Node, n termination.Notice) bool {
-	return recorded(n) && !slices.ContainsFunc(readSchedule(node).events, func(m Maintenance) bool { return m.is(n) && h.near(m) })
+	stands := func(m Maintenance) bool { return m.is(n) && h.near(m) && m.age() < window }
+	return recorded(n) && !slices.ContainsFunc(readSchedule(node).events, stands)
+}
+
+// untilCalledOff returns a context that ends with the cause SkipWork once n is called
+// off. Lifting the cordon would stop a drain too, but it may be another notice's.
+func (h *Handler) untilCalledOff(ctx context.Context, n termination.Notice) (_ context.Context, stop func()) {
+	if !recorded(n) {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		off := func(node *corev1.Node, _ bool) bool { return node != nil && h.calledOff(node, n) }
+		if h.nodes.await(ctx, n.InstanceID, off) != nil {
+			cancel(termination.SkipWork)
+		}
+	})
+	return ctx, func() { cancel(nil); watcher.Wait() }
 }
 
 // needless reports whether the Node is cordoned for maintenance that is not coming.
 func (h *Handler) needless(node *corev1.Node) bool {
 	cordon, s := drain.ReadMark(node), readSchedule(node)
-	return cordon.HasKey(keyMaintenance) && !cordon.Doomed && s.err == nil && !slices.ContainsFunc(s.events, h.near)
+	// An event whose window had ended before the cordon is no reason for it, closed or not.
+	needs := func(m Maintenance) bool { return h.near(m) && m.age()-window <= time.Since(cordon.Since) }
+	return cordon.HasKey(keyMaintenance) && !cordon.Doomed && s.err == nil && !slices.ContainsFunc(s.events, needs)
 }
 
 // dueMaintenance lists what the records on the watched Nodes call for now.
@@ -76,7 +101,7 @@ func (h *Handler) dueMaintenance(context.Context) (messages []termination.Messag
 			messages = append(messages, termination.Message{ID: "on node " + node.Name, Err: s.err})
 		}
 		for _, m := range s.events {
-			if m.State == MaintenanceScheduled && h.near(m) && m.age() < window {
+			if h.pending(m) && m.age() < window {
 				id := fmt.Sprint(node.UID, " ", m.mark())
 				messages = append(messages, termination.Message{ID: id, Notices: []termination.Notice{m.notice(instance)}})
 			}
@@ -122,14 +147,17 @@ func (m Maintenance) supersedes(old Maintenance) bool {
 	return !m.Start.Equal(old.Start) && !m.Issued.Before(old.Issued)
 }
 
-// markDone keeps a restart from acting on an event again, after a person has uncordoned the Node.
-func (h *Handler) markDone(ctx context.Context, node *corev1.Node, n termination.Notice) error {
-	if !recorded(n) {
+// markDone keeps a restart from acting again on the pending events that are done,
+// after a person has uncordoned the Node. With none, it makes no request.
+func (h *Handler) markDone(ctx context.Context, node *corev1.Node, instance string, done func(Maintenance) bool) error {
+	settled := func(m Maintenance) bool { return h.pending(m) && done(m) }
+	// An event may have been recorded since node was read.
+	if seen, _ := h.nodes.lastSeen(instance); seen == nil || !slices.ContainsFunc(readSchedule(seen).events, settled) {
 		return nil
 	}
 	_, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
 		for i, m := range events {
-			if m.is(n) && m.State == MaintenanceScheduled {
+			if settled(m) {
 				events[i].State = MaintenanceHandled
 			}
 		}

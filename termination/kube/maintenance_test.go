@@ -188,3 +188,89 @@ func TestUnreadableRecordIsReportedAndLeftAlone(t *testing.T) {
 		assert.True(t, drain.ReadMark(w.Node(w.node)).Cordoned, "the newer record may need the cordon")
 	})
 }
+
+func TestCancellingStopsADrainUnderARebalancesCordon(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		allow := w.block()
+		w.start()
+		w.RecommendRebalance(w.id)
+		time.Sleep(10 * time.Second)
+		event := w.ScheduleMaintenance(time.Now().Add(30*time.Minute), w.id)
+		time.Sleep(time.Minute)
+		w.CancelMaintenance(event)
+		time.Sleep(time.Second)
+		allow()
+		time.Sleep(time.Minute)
+		assert.Equal(t, 2, w.running())
+		assert.True(t, w.cordoned())
+		assert.NotContains(t, w.reasons(), kube.ReasonDrainFailed)
+	})
+}
+
+func TestWhatIsPastKeepsNoCancelledEventsCordon(t *testing.T) {
+	handled := strings.Replace(golden(t), "scheduled", "handled", 1)
+	for name, past := range map[string]func(*world){
+		"an event that was never closed": func(w *world) { w.annotate(w.node, handled); time.Sleep(fortnight + 3*time.Hour) },
+		"the mark of a lifted cordon":    func(w *world) { w.cordonAs("belay/termination", 0); w.uncordon() },
+	} {
+		inWorld(t, func(t *testing.T, w *world) {
+			past(w)
+			w.start()
+			event := w.ScheduleMaintenance(time.Now().Add(30*time.Minute), w.id)
+			time.Sleep(time.Minute)
+			require.True(t, w.cordoned(), name)
+			w.CancelMaintenance(event)
+			time.Sleep(time.Minute)
+			assert.False(t, w.cordoned(), name)
+		})
+	}
+}
+
+func TestEventKeepsItsOwnCordonPastItsWindow(t *testing.T) {
+	record := golden(t)
+	inWorld(t, func(t *testing.T, w *world) {
+		w.annotate(w.node, record)
+		time.Sleep(fortnight - time.Minute)
+		w.start()
+		time.Sleep(3 * time.Hour)
+		assert.True(t, w.cordoned())
+	})
+}
+
+func TestEventThatWaitedPastItsWindowCordonsNothing(t *testing.T) {
+	record := strings.Replace(golden(t), ":start=947894400", "", 1)
+	inWorld(t, func(t *testing.T, w *world) {
+		w.annotate(w.node, record)
+		w.cordonAs("somebody", 0)
+		w.start()
+		time.Sleep(3 * time.Hour)
+		w.uncordon()
+		time.Sleep(time.Minute)
+		assert.Empty(t, w.reasons())
+		assert.Equal(t, 2, w.running())
+	})
+}
+
+func TestRestartDoesNotRedoMaintenanceThatAnotherDrainSettled(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		allow := w.block()
+		first := w.start(choose(termination.KindRebalance, kube.ActionDrain), func(o *kube.Options) { o.Timeout = 10 * time.Minute })
+		w.RecommendRebalance(w.id)
+		time.Sleep(10 * time.Second)
+		w.ScheduleMaintenance(time.Now().Add(time.Hour), w.id)
+		w.ScheduleMaintenance(time.Now().Add(fortnight), w.id)
+		time.Sleep(time.Minute)
+		allow()
+		time.Sleep(time.Minute)
+		require.Empty(t, w.PodsOn(w.node))
+		for _, m := range w.maintenance() {
+			assert.Equal(t, time.Until(m.Start) < time.Hour, m.State == kube.MaintenanceHandled)
+		}
+
+		first.stop()
+		w.uncordon()
+		w.start()
+		time.Sleep(time.Minute)
+		assert.False(t, w.cordoned())
+	})
+}

@@ -26,6 +26,7 @@ type nodes struct {
 	mu         sync.Mutex
 	byInstance index
 	changed    chan struct{} // closed and replaced at each change
+	listed     bool
 	trouble    error
 }
 
@@ -53,7 +54,7 @@ func (ns *nodes) follow(ctx context.Context, op *observe.Op) error {
 	}
 	for {
 		err := ns.watched.Follow(ctx, "", kubewatch.Handler[*corev1.Node]{
-			Listed:  func(all []*corev1.Node) { ns.update(func() { ns.byInstance = newIndex(all) }) },
+			Listed:  func(all []*corev1.Node) { ns.update(func() { ns.byInstance, ns.listed = newIndex(all), true }) },
 			Changed: func(node *corev1.Node, gone bool) { ns.update(func() { ns.byInstance.change(node, gone) }) },
 			Health:  health,
 		})
@@ -78,6 +79,19 @@ func (ns *nodes) health() error {
 	ns.mu.Lock()
 	defer ns.mu.Unlock()
 	return ns.trouble
+}
+
+// lastSeen returns the instance's Node, which may be nil, as the watch last showed it.
+// The error is why that may be out of date. There is none for an instance that had
+// no Node when the watch last worked.
+func (ns *nodes) lastSeen(instance string) (*corev1.Node, error) {
+	ns.mu.Lock()
+	defer ns.mu.Unlock()
+	node := ns.byInstance.node(instance)
+	if node == nil && ns.listed {
+		return nil, nil
+	}
+	return node, ns.trouble
 }
 
 // await returns the instance's Node, which may be nil, once until holds for it and

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/termination"
@@ -141,5 +142,68 @@ func TestNodeBackFromAWarmPoolIsUncordoned(t *testing.T) {
 			assert.Equal(t, n.Kind == termination.KindTerminate, w.cordoned())
 		}
 		assert.NotContains(t, w.Node(w.node).Labels, corev1.LabelNodeExcludeBalancers)
+	})
+}
+
+func TestOutageHoldsTheLaunchOfAnInstanceThatMayBeCordoned(t *testing.T) {
+	for _, listed := range []bool{false, true} {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.AddGroup(belaytest.Group{Name: "new", Hooks: []belaytest.Hook{{Name: "ready", Transition: belaytest.Launching}}})
+			// The simulator's warm pools run no hooks, so this instance is given the Node that one would leave.
+			w.id, w.node = w.ScaleOut("new"), "warm"
+			w.KeepOut(w.id)
+			w.AddNode(w.node, providerID(w.Instance(w.id).ProviderID()))
+			w.cordonAs("belay/termination", 0)
+			if listed {
+				w.start()
+			}
+			mend := w.Inject(belaytest.Fail("kube:*"))
+			w.CloseWatches()
+			if !listed {
+				w.start()
+			}
+			time.Sleep(5 * time.Minute)
+			assert.Equal(t, belaytest.ActionWaiting, w.action().State)
+
+			mend()
+			time.Sleep(2 * time.Minute)
+			assert.Equal(t, belaytest.Continue, w.action().Result)
+			assert.False(t, w.cordoned())
+		})
+	}
+}
+
+func TestOutageDoesNotHoldTheLaunchOfANewInstance(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.AddGroup(belaytest.Group{Name: "new", Hooks: []belaytest.Hook{{Name: "ready", Transition: belaytest.Launching}}})
+		r := w.start()
+		w.Inject(belaytest.Fail("kube:*"))
+		w.CloseWatches()
+		w.ScaleOut("new")
+		time.Sleep(75 * time.Second)
+		require.Error(t, r.Health())
+		assert.Equal(t, belaytest.Continue, w.action().Result)
+	})
+}
+
+func TestNodeWithNoProviderIDKeepsNoStateChange(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.DeleteNode(w.node)
+		w.AddNode("nameless")
+		var warned error
+		r := w.start(func(o *kube.Options) {
+			o.OnEvent = func(e belay.Event) {
+				if e.Step == belay.StepWarn {
+					warned = e.Err
+				}
+			}
+		})
+		lists := len(w.Calls("kube:list nodes"))
+		w.announceState("terminated")
+		time.Sleep(2 * time.Minute)
+		r.stop()
+		assert.Empty(t, w.Messages(w.url))
+		assert.Len(t, w.Calls("kube:list nodes"), lists+1)
+		require.ErrorContains(t, warned, "nameless has no provider ID")
 	})
 }

@@ -88,7 +88,8 @@ func (n *Notification) UnmarshalJSON(data []byte) error {
 // notify never fails a notice. It goes on after ctx has ended, as when a drain runs out of time.
 func (h *Handler) notify(ctx context.Context, node *corev1.Node, notice termination.Notice, reason Reason, cause error) {
 	n := Notification{Reason: reason, Node: node.Name, Notice: notice, Err: cause, DryRun: h.options.DryRun}
-	ctx, op := h.observer.Begin(context.WithoutCancel(ctx), "report on node", belay.Resource{Kind: belay.KindNode, ID: node.Name}, h.onEvent)
+	ctx = context.WithoutCancel(ctx)
+	op := h.observer.Reporter("report on node", belay.Resource{Kind: belay.KindNode, ID: node.Name}, h.onEvent)
 	op.Emit(ctx, belay.Event{Step: StepNotify, Message: n.String(), Detail: n})
 	if err := h.recordEvent(ctx, node, n); err != nil {
 		op.Warn(ctx, "cannot record an Event", err)

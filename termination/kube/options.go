@@ -37,9 +37,12 @@ type Options struct {
 	// UID, ProviderID, Key, ExpireAfter, Doomed, KeepOnFailure, DryRun and OnEvent are
 	// overwritten. Setting DryRun, unless the handler is a dry run too, fails each
 	// attempt at the notice with [belay.ErrInvalid], before it cordons or evicts.
+	// A notice that only cordons ignores LoadBalancerDelay.
 	Drain func(termination.Notice, *drain.DrainOptions)
 	// WaitForReady holds a launch hook until the instance's Node is Ready. By
-	// default a launch hook that is in scope is completed at once.
+	// default a launch hook that is in scope is completed at once, after lifting the
+	// cordon of an instance that has come back. While Nodes can't be watched it is
+	// held, unless the watch last showed the instance to have no Node.
 	WaitForReady bool
 	// NodeGrace is how long to wait for the Node of an instance that has none, and
 	// never more than half the time that the notice has. Zero means 1 minute.

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,12 +45,16 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	if err != nil {
 		return err
 	}
-	if _, err := h.drainer.Cordon(ctx, node.Name, options); err != nil {
+	switch _, err := h.drainer.Cordon(ctx, node.Name, options); {
+	case err == nil:
+		h.notify(ctx, node, n, ReasonCordoned, nil)
+	case action == ActionCordon && errors.Is(err, belay.ErrConflict) && foreign(drain.ReadMark(node)):
+		h.report(ctx, n, termination.StepSkip, "its node is cordoned by another owner", nil)
+	default:
 		return err
 	}
-	h.notify(ctx, node, n, ReasonCordoned, nil)
 	if action == ActionCordon {
-		return skipAfter(h.markDone(ctx, node, n))
+		return skipAfter(h.markDone(ctx, node, n.InstanceID, func(m Maintenance) bool { return m.is(n) }))
 	}
 	return nil
 }
@@ -70,15 +75,22 @@ func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	if err != nil {
 		return err
 	}
-	if _, err := h.drainer.Drain(ctx, node.Name, options); err != nil {
-		// It has not failed if it was interrupted, or its maintenance's cordon was lifted.
-		if !errors.Is(ctx.Err(), context.Canceled) && (!recorded(n) || !errors.Is(err, drain.ErrNotCordoned)) {
-			h.notify(ctx, node, n, ReasonDrainFailed, err)
-		}
+	draining, stop := h.untilCalledOff(ctx, n)
+	defer stop()
+	switch _, err := h.drainer.Drain(draining, node.Name, options); {
+	case err == nil:
+	case errors.Is(context.Cause(draining), termination.SkipWork):
+		return termination.SkipWork
+	case errors.Is(ctx.Err(), context.Canceled),
+		errors.Is(err, drain.ErrNotCordoned) && (recorded(n) || drain.ReadMark(node).HasKey(keyMaintenance)):
+		return err // it has not failed if it was interrupted, or a maintenance cordon was lifted
+	default:
+		h.notify(ctx, node, n, ReasonDrainFailed, err)
 		return err
 	}
 	h.notify(ctx, node, n, ReasonDrained, nil)
-	return h.markDone(ctx, node, n)
+	// The drain settles the instance's other notices, whose own work never runs.
+	return h.markDone(ctx, node, n.InstanceID, func(Maintenance) bool { return true })
 }
 
 // admit lets a launching instance into service.
@@ -89,15 +101,19 @@ func (h *Handler) admit(ctx context.Context, n termination.Notice) error {
 	// Back from a warm pool, it may still have the Node that we cordoned.
 	briefly, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	if node := h.nodes.await(briefly, n.InstanceID, isCurrent); node != nil {
-		if err := h.uncordon(ctx, node, keyNotice); err != nil {
-			return err
-		}
+	h.nodes.await(briefly, n.InstanceID, isCurrent)
+	// An outage holds no instance that is known to be new, or its hook might time out and end it.
+	node, err := h.nodes.lastSeen(n.InstanceID)
+	if err != nil {
+		return fmt.Errorf("cannot tell whether the instance's node is cordoned: %w", err)
+	}
+	if err := h.uncordon(ctx, node, keyNotice); err != nil {
+		return err
 	}
 	if !h.options.WaitForReady {
 		return ctx.Err()
 	}
-	node := h.nodes.await(ctx, n.InstanceID, isReady)
+	node = h.nodes.await(ctx, n.InstanceID, isReady)
 	if node == nil {
 		return errclass.Stopped(ctx, errors.Join(errors.New("the instance has no Ready node"), h.nodes.health()))
 	}
@@ -108,13 +124,22 @@ func (h *Handler) admit(ctx context.Context, n termination.Notice) error {
 // nodeOf returns the instance's Node, or SkipWork once it is certain to have none.
 func (h *Handler) nodeOf(ctx context.Context, n termination.Notice, grace time.Duration) (*corev1.Node, error) {
 	node, err := h.nodes.find(ctx, n.InstanceID, grace)
-	if node == nil && err == nil {
-		instance := belay.Resource{Kind: belay.KindInstance, Scope: n.Group, ID: n.InstanceID}
-		ctx, op := h.observer.Begin(ctx, "find node of instance", instance, h.onEvent)
-		op.Emit(ctx, belay.Event{Step: termination.StepSkip, Message: "has no node", Detail: n})
-		return nil, termination.SkipWork
+	switch {
+	case node == nil && err == nil:
+		h.report(ctx, n, termination.StepSkip, "has no node", nil)
+	case n.Kind == termination.KindStateChange && errors.Is(err, errUnidentified):
+		// The instance is down whatever we do, and its Node has most likely been deleted.
+		h.report(ctx, n, belay.StepWarn, "taken to have no node", err)
+	default:
+		return node, err
 	}
-	return node, err
+	return nil, termination.SkipWork
+}
+
+// report says why a notice leads to nothing.
+func (h *Handler) report(ctx context.Context, n termination.Notice, step belay.Step, message string, err error) {
+	instance := belay.Resource{Kind: belay.KindInstance, Scope: n.Group, ID: n.InstanceID}
+	h.observer.Reporter("find node of instance", instance, h.onEvent).Emit(ctx, belay.Event{Step: step, Message: message, Err: err, Detail: n})
 }
 
 // grace is how long a Node may yet take to register, and be given pods.
@@ -126,7 +151,7 @@ func (h *Handler) grace(ctx context.Context, n termination.Notice) time.Duration
 	return min(h.options.NodeGrace, time.Until(deadline)/2)
 }
 
-// uncordon lifts the cordon that has the given key, if the Node has it.
+// uncordon lifts the cordon that has the given key, if there is a Node and it has that.
 func (h *Handler) uncordon(ctx context.Context, node *corev1.Node, key string) error {
 	if m := drain.ReadMark(node); !m.HasKey(key) || m.Doomed {
 		return nil

@@ -67,6 +67,7 @@ func TestRemoveKeepsTheCordonWhileTheTerminationIsInDoubt(t *testing.T) {
 		w.Inject(belaytest.Fail(terminate))
 		_, err := w.Remove(t.Context(), w.name(0), decrementing)
 		require.Equal(t, []belay.Kind{belay.KindInstance, belay.KindCordon}, leftKinds(err))
+		require.Len(t, w.Calls(terminate), 1, "a second decrement could take another node")
 		require.True(t, w.cluster.Node(w.name(0)).Spec.Unschedulable)
 	})
 }

@@ -12,11 +12,7 @@ import (
 
 // finish ends a cycle that has no batch under way, and either no node left or an order to stop.
 func (j *job) finish(ctx context.Context) (belay.Progress, error) {
-	left := j.surplus()
-	switch progress, err := j.restoreMax(ctx); {
-	case errors.Is(err, errMaxInUse):
-		left = append(left, belay.Leftover{Resource: j.resource(belay.KindMaxSize), State: belay.LeftKept, Reason: err, Remedy: j.maxCommand()})
-	case err != nil || !progress.Done:
+	if progress, err := j.restoreMax(ctx); !progress.Done && !errors.Is(err, errMaxInUse) {
 		return progress, err
 	}
 
@@ -25,17 +21,33 @@ func (j *job) finish(ctx context.Context) (belay.Progress, error) {
 			return next(err)
 		}
 		stopped := errclass.Final(j.tally(ErrStopped), context.Canceled)
-		return j.close(ctx, phaseHeld, &belay.Error{Op: j.op.String(), Cause: stopped, Left: append(left, j.keptMark(ErrStopped))})
+		return j.close(ctx, phaseHeld, &belay.Error{Op: j.op.String(), Cause: stopped, Left: append(j.sizesLeft(), j.keptMark(ErrStopped))})
 	}
-	var outcome error
-	for _, l := range left {
-		j.op.Left(ctx, l)
-		outcome = &belay.Error{Op: j.op.String(), Cause: errors.New("every node was replaced, but the group's sizes can't be put back"), Left: left}
+	for _, left := range j.sizesLeft() {
+		j.op.Left(ctx, left)
 	}
 	if err := j.unmarkGroup(ctx); err != nil {
 		return next(err)
 	}
-	return j.close(ctx, phaseDone, outcome)
+	return j.close(ctx, phaseDone, j.verdict())
+}
+
+// sizesLeft names what a cycle that has put back all it can has not.
+func (j *job) sizesLeft() []belay.Leftover {
+	if j.Max == nil {
+		return j.surplus()
+	}
+	reason := fmt.Errorf("%w, %d", errMaxInUse, j.Max.From)
+	return append(j.surplus(), belay.Leftover{Resource: j.resource(belay.KindMaxSize), State: belay.LeftKept, Reason: reason, Remedy: showCommand(j.name)})
+}
+
+// verdict is the error of a cycle that has replaced every node. It goes by the record
+// alone, so that a repeat under the same key gets the same.
+func (j *job) verdict() error {
+	if left := j.sizesLeft(); len(left) > 0 {
+		return &belay.Error{Op: j.op.String(), Cause: errors.New("every node was replaced, but the group's sizes can't be put back"), Left: left}
+	}
+	return nil
 }
 
 // close gives the Lease up, and then answers with outcome. From here on only this is

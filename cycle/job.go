@@ -113,18 +113,22 @@ func (j *job) available() error {
 // it while the Lease lasts, so that AWS is put right even if the cluster is down.
 func (j *job) commit(ctx context.Context) error {
 	err := change(ctx, func(ctx context.Context) error {
-		if j.Phase == phaseUndoing { // a cluster that doesn't answer must not use that time up
+		if j.mayGoUnrecorded() { // a cluster that doesn't answer must not use that time up
 			var cancel context.CancelFunc
-			ctx, cancel = poll.WithTimeout(ctx, j.o.ExpireAfter/20)
+			ctx, cancel = poll.WithTimeout(ctx, max(j.o.ExpireAfter/20, 5*time.Second))
 			defer cancel()
 		}
 		return j.lease.Take(ctx, j.o.ExpireAfter, j.String())
 	})
-	if err != nil && j.Phase == phaseUndoing && j.lease.Ours() && j.lease.Live() && ctx.Err() == nil && !errors.Is(err, lease.ErrTaken) {
+	if err != nil && j.mayGoUnrecorded() && ctx.Err() == nil && !errors.Is(err, lease.ErrTaken) {
 		j.op.Warn(ctx, "undoing without a record", err)
 		return nil
 	}
 	return err
+}
+
+func (j *job) mayGoUnrecorded() bool {
+	return j.Phase == phaseUndoing && j.lease.Ours() && j.lease.Live()
 }
 
 // save commits if there is news, or the Lease is due for renewal.

@@ -104,3 +104,25 @@ func TestCycleTooLargeToRecordIsRefused(t *testing.T) {
 		require.Empty(t, cloud.Calls("kube:create leases"))
 	})
 }
+
+func TestLostReplyToTheReleaseHidesNoLeftover(t *testing.T) {
+	loseRelease := func(w *world) {
+		w.Inject(belaytest.After("autoscaling:DeleteTags", func() { w.Inject(belaytest.LoseReply(writeLease).Once()) }).Once())
+	}
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.FailLaunches(group, 0, "no capacity")
+		_, err := w.StartCycle(t.Context(), group, all, keyed)
+		require.NoError(t, err)
+		_, _ = w.drive((*cycle.Manager).CheckCycle)
+		loseRelease(w)
+		_, err = w.drive((*cycle.Manager).AbortCycle)
+		require.Contains(t, leftKinds(err), belay.KindCapacity)
+	})
+	inWorld(t, belaytest.Group{Desired: 1, Max: 1}, func(t *testing.T, w *world) {
+		_, err := w.StartCycle(t.Context(), group, all, keyed, raising)
+		require.NoError(t, err)
+		loseRelease(w)
+		_, err = w.drive((*cycle.Manager).CheckCycle, once(cycle.StepRemoved, func() { w.ScaleOut(group) }))
+		require.Equal(t, []belay.Kind{belay.KindMaxSize}, leftKinds(err))
+	})
+}

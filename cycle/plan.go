@@ -42,6 +42,8 @@ func (j *job) resumable() error {
 	switch {
 	case j.record == nil, j.Phase == phaseDone && !j.keyed():
 		return errclass.New("the group has no cycle to carry on", false, belay.ErrNotFound)
+	case j.Phase == phaseDone:
+		return j.verdict()
 	case j.Phase == phaseUndoing:
 		return errclass.Conflict("the group's cycle is partly undone: finish undoing it")
 	}
@@ -140,9 +142,6 @@ func (j *job) vet(ctx context.Context) error {
 	return err
 }
 
-// rehearsalTimeout keeps a drain's own retries from holding up a step, or the Lease's renewal.
-const rehearsalTimeout = 20 * time.Second
-
 // rehearse plans the members' drains, which fails if one has a pod that may not be removed.
 func (j *job) rehearse(ctx context.Context, members []*member) ([]drain.Report, error) {
 	plans := make([]drain.Report, len(members))
@@ -150,9 +149,20 @@ func (j *job) rehearse(ctx context.Context, members []*member) ([]drain.Report, 
 		if j.nodes[m.InstanceID] == nil {
 			return nil
 		}
-		plan, err := j.m.drainer.Drain(ctx, m.Name, j.draining(m), func(o *drain.DrainOptions) { o.DryRun, o.Timeout, o.OnEvent = true, rehearsalTimeout, nil })
+		// The drain's own retries would hold up a step, and the Lease's renewal.
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		var failure error
+		plan, err := j.m.drainer.Drain(ctx, m.Name, j.draining(m), func(o *drain.DrainOptions) {
+			o.DryRun, o.OnEvent = true, func(e belay.Event) {
+				if e.Step == belay.StepRetry {
+					failure = e.Err
+					stop()
+				}
+			}
+		})
 		plans[i] = *plan
-		return err
+		return cmp.Or(failure, err)
 	})
 }
 

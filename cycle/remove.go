@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -96,16 +95,19 @@ type removal struct {
 	o          RemoveOptions
 	asked      drain.DrainOptions // by o.Drain
 	providerID string
-	// doubt is the error of a termination that got no clear answer, and sent is when.
+	// doubt is the error of a termination that got no clear answer.
 	doubt error
-	sent  time.Time
 }
 
 func (r *removal) run(ctx context.Context) (err error) {
 	if err := poll.Retry(ctx, r.op, r.locate); err != nil {
 		return err
 	}
-	if err := poll.Retry(ctx, r.op, func(ctx context.Context) error { return r.request(ctx, true) }); err != nil {
+	err = poll.Retry(ctx, r.op, func(ctx context.Context) error {
+		_, err := r.request(ctx, true)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if r.Drain, err = r.m.drainer.Drain(ctx, r.Name, r.draining); err != nil || r.o.DryRun {
@@ -165,12 +167,12 @@ func (r *removal) stillEmpty(ctx context.Context) error {
 // terminate makes one try, and only just after seeing the node empty.
 func (r *removal) terminate(ctx context.Context) (belay.Progress, error) {
 	if r.doubt != nil {
-		group, err := r.m.scaler.Group(ctx, r.Group)
-		switch {
-		case err != nil, !slices.ContainsFunc(group.Instances, func(i asg.Instance) bool { return i.ID == r.InstanceID && !i.Leaving() }):
-			return next(err)
-		case recent(r.sent):
+		// The Scaler plans nothing until it has given the doubtful request time to show.
+		switch outcome, err := r.request(ctx, true); {
+		case belay.Retryable(err):
 			return next(errclass.Transient(causeOf(r.doubt)))
+		case err != nil || outcome != asg.OutcomePlanned:
+			return next(err)
 		case r.o.Decrement: // a second request could lower the size twice
 			return next(errclass.Final(causeOf(r.doubt)))
 		}
@@ -178,19 +180,22 @@ func (r *removal) terminate(ctx context.Context) (belay.Progress, error) {
 	if err := r.stillEmpty(ctx); err != nil {
 		return next(err)
 	}
-	err := r.request(ctx, false)
-	if len(belay.Leftovers(err)) > 0 {
-		r.doubt, r.sent = err, time.Now()
+	outcome, err := r.request(ctx, false)
+	if outcome == asg.OutcomeUnknown {
+		r.doubt = err
 		return next(errclass.Transient(causeOf(err)))
 	}
 	return next(err)
 }
 
-func (r *removal) request(ctx context.Context, dryRun bool) error {
-	_, err := r.m.scaler.StartTerminate(ctx, r.Group, []string{r.InstanceID}, func(o *asg.TerminateOptions) {
-		o.Decrement, o.DryRun, o.OnEvent = r.o.Decrement, dryRun, r.op.Forward
+func (r *removal) request(ctx context.Context, dryRun bool) (asg.Outcome, error) {
+	t, err := r.m.scaler.StartTerminate(ctx, r.Group, []string{r.InstanceID}, func(o *asg.TerminateOptions) {
+		o.Decrement, o.DryRun, o.IgnoreNotFound, o.OnEvent = r.o.Decrement, dryRun, r.doubt != nil, r.op.Forward
 	})
-	return err
+	if len(t.Results) == 0 {
+		return asg.OutcomeUntouched, err
+	}
+	return t.Results[0].Outcome, err
 }
 
 func (r *removal) uncordon(ctx context.Context) error {

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay/belay"
@@ -93,4 +95,24 @@ func TestRemoveSeesATerminationWhoseReplyWasLost(t *testing.T) {
 		require.Equal(t, 1, w.Group(group).Desired)
 		require.Nil(t, w.cluster.Node(w.name(0)))
 	})
+}
+
+func TestRemoveDoesNotTakeADetachForItsTermination(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world) {
+		w.floor, w.old = 1, nil
+		id := w.Group(group).Instances[0]
+		w.Inject(belaytest.Fail(terminate))
+		_, err := w.Remove(t.Context(), w.cluster.NodeName(id), func(o *cycle.RemoveOptions) {
+			var c cycle.CycleOptions
+			once(belay.StepRetry, func() {
+				_, err := autoscaling.NewFromConfig(w.Config()).DetachInstances(t.Context(), &autoscaling.DetachInstancesInput{
+					AutoScalingGroupName: aws.String(group), InstanceIds: []string{id}, ShouldDecrementDesiredCapacity: aws.Bool(true),
+				})
+				require.NoError(t, err)
+			})(&c)
+			o.OnEvent = c.OnEvent
+		})
+		require.ErrorContains(t, err, "is Detaching")
+		require.NotNil(t, w.cluster.Node(w.cluster.NodeName(id)))
+	}, func(o *belaytest.Options) { o.DetachTime = 5 * time.Minute })
 }

@@ -56,9 +56,13 @@ func (j *job) tryUndo(ctx context.Context, cause error) (belay.Progress, error) 
 		steps := r.steps(failed.Left)
 		for i, step := range steps {
 			progress, err := step.Do(observe.Undoing(ctx))
-			if unsettled := belay.Retryable(err) || (err == nil && !progress.Done); ctx.Err() != nil || (unsettled && time.Since(j.Since) < limit) {
+			switch unsettled := belay.Retryable(err) || (err == nil && !progress.Done); {
+			case step.Resource.Kind == belay.KindLease && len(failed.Left) > 0:
+				// The record may be gone now, so no later call could name what is left.
+				err = errclass.Final(err)
+			case ctx.Err() != nil, unsettled && time.Since(j.Since) < limit:
 				return belay.Progress{RetryAfter: progress.RetryAfter}, errors.Join(retryable(err), j.save(ctx))
-			} else if unsettled {
+			case unsettled:
 				err = timedOut(limit, j.awaited, err)
 			}
 			steps[i].Do = undo.Once(func(context.Context) error { return err })

@@ -15,8 +15,8 @@ import (
 	"github.com/belay/belay/internal/undo"
 )
 
-// Each step reads only what it needs, so that an outage of AWS doesn't keep a node
-// cordoned, nor one of the cluster an instance detached.
+// Each step reads only what it needs, so that an outage of AWS at most delays lifting
+// a cordon, and one of the cluster keeps no instance detached.
 
 // afterLook runs a stage on a fresh read of the group.
 func (j *job) afterLook(ctx context.Context, run stage) (belay.Progress, error) {

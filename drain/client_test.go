@@ -163,3 +163,13 @@ func TestPodThatOutlivesANotFoundOrAConflictIsNamed(t *testing.T) {
 		assert.ErrorContains(t, err, "waiting for pod default/web-0")
 	})
 }
+
+func TestPlanDoesNotWaitLongForTheBudgets(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.add(cluster.Workload{Name: "web"})
+		w.cloud.Inject(belaytest.Delay(budgetLists, time.Hour))
+		_, err := w.drain(options{DryRun: true, Timeout: 10 * time.Second})
+		require.NoError(t, err)
+		assert.Len(t, w.stepsOf(belay.StepWarn), 1)
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/poll"
 )
 
 const (
@@ -57,7 +58,9 @@ func (j *job) once(ctx context.Context, began time.Time) (belay.Progress, error)
 	r.single, r.ledger = true, newLedger()
 	r.ledger.frozen = true
 	if j.pods.needBudgets() {
-		budgets, _, err := budgetSource(j.m.client).List(ctx)
+		briefly, cancel := poll.WithTimeout(ctx, loadWithin)
+		defer cancel()
+		budgets, _, err := budgetSource(j.m.client).List(briefly)
 		if err != nil {
 			r.warnOfBudgets(err)
 		}

@@ -36,7 +36,7 @@ func (w *world) onDeregisteringInstance() string {
 }
 
 func TestActionThatBeginsLateIsCompletedOnceItsWorkIsDone(t *testing.T) {
-	for work, ends := range map[time.Duration]time.Duration{time.Minute: 5 * time.Minute, 10 * time.Minute: 10 * time.Minute, 104 * time.Minute: 104 * time.Minute} {
+	for work, ends := range map[time.Duration]time.Duration{time.Minute: 5 * time.Minute, 10 * time.Minute: 15 * time.Minute, 99 * time.Minute: 104 * time.Minute} {
 		inWorld(t, func(t *testing.T, w *world) {
 			id, began := w.onDeregisteringInstance(), time.Now()
 			w.start(takes(work))
@@ -44,10 +44,14 @@ func TestActionThatBeginsLateIsCompletedOnceItsWorkIsDone(t *testing.T) {
 			assert.Len(t, w.worked(), 1)
 			w.ScaleIn(id)
 
-			time.Sleep(work)
+			time.Sleep(work + 15*time.Second)
 			assert.Equal(t, belaytest.ActionCompleted, w.action().State)
 			assert.WithinRange(t, w.action().Ended, began.Add(ends), began.Add(ends+15*time.Second))
-			assert.Len(t, w.worked(), 1)
+			if work < 5*time.Minute {
+				assert.Len(t, w.worked(), 1)
+			} else if assert.Len(t, w.worked(), 2) {
+				assert.WithinDuration(t, began.Add(105*time.Minute), w.worked()[1].Deadline, 15*time.Second)
+			}
 			require.Len(t, w.warned(), 1)
 			require.ErrorIs(t, w.warned()[0].Err, heartbeat.ErrLost)
 		})

@@ -72,7 +72,8 @@ func (r *run) hold(ctx context.Context, n Notice, work Func) holding {
 }
 
 // workAhead does the work of an action that can't be held yet, and perhaps never
-// can. Beside that it keeps trying the hold, which takes on the work as it stands.
+// can. Beside that it keeps trying the hold. Work that is unfinished by then starts
+// again under it, since only now is its deadline known.
 func (r *run) workAhead(ctx context.Context, n Notice, why error) holding {
 	r.op.Emit(ctx, belay.Event{
 		Step: belay.StepWarn, Resource: n.resource(), Err: why, Detail: n,
@@ -83,9 +84,12 @@ func (r *run) workAhead(ctx context.Context, n Notice, why error) holding {
 	defer stop()
 	done := make(chan error, 1)
 	go func(n Notice) { done <- r.perform(unheld, n) }(n)
-	adopt := func(held context.Context, _ Notice) error {
-		defer context.AfterFunc(held, stop)()
-		return <-done
+	adopt := func(held context.Context, n Notice) error {
+		stop()
+		if err := <-done; !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return r.perform(held, n)
 	}
 
 	h := holding{notice: n, err: why}

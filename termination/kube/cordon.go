@@ -65,7 +65,8 @@ func owner(found drain.Mark, n termination.Notice, action Action) (key string, d
 		return keyMaintenance, false
 	}
 	// Nothing but a doomed node's cordon can replace a mark that is unreadable.
-	return keyNotice, !advance && action == ActionDrain && (foreign(found) || found.State == belay.MarkUnreadable)
+	unreadable := found.State == belay.MarkUnreadable && !found.Cordoned
+	return keyNotice, !advance && (unreadable || (action == ActionDrain && foreign(found)))
 }
 
 // foreign reports whether the Node is under a cordon that another owner answers for.

@@ -140,3 +140,27 @@ func TestAnotherOwnersCordonServesANoticeThatOnlyCordons(t *testing.T) {
 		})
 	}
 }
+
+func TestStopIsCordonedThoughTheNodesMarkIsUnreadable(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.EditNode(w.node, func(n *corev1.Node) { n.Annotations["belay/cordon"] = "junk" })
+		w.start(choose(termination.KindStateChange, kube.ActionCordon))
+		w.announceState("stopping")
+		time.Sleep(10 * time.Second)
+		assert.True(t, w.cordoned())
+	})
+}
+
+func TestDrainForAStopDoesNotLiftTheCordonOfOverdueMaintenance(t *testing.T) {
+	record := golden(t)
+	inWorld(t, func(t *testing.T, w *world) {
+		w.annotate(w.node, record)
+		time.Sleep(fortnight - time.Minute)
+		w.start(choose(termination.KindMaintenance, kube.ActionCordon))
+		time.Sleep(3 * time.Hour)
+		w.announceState("stopping")
+		time.Sleep(5 * time.Minute)
+		assert.Empty(t, w.PodsOn(w.node))
+		assert.NotContains(t, w.reasons(), kube.ReasonUncordoned)
+	})
+}

@@ -85,8 +85,10 @@ func (h *Handler) untilCalledOff(ctx context.Context, n termination.Notice) (_ c
 // needless reports whether the Node is cordoned for maintenance that is not coming.
 func (h *Handler) needless(node *corev1.Node) bool {
 	cordon, s := drain.ReadMark(node), readSchedule(node)
-	// An event whose window had ended before the cordon is no reason for it, closed or not.
-	needs := func(m Maintenance) bool { return h.near(m) && m.age()-window <= time.Since(cordon.Since) }
+	// An event whose window had ended before the cordon is no reason for it, closed or not, if
+	// one that is off can be. The time alone won't do, since adding a label renews it.
+	off := slices.ContainsFunc(s.events, func(m Maintenance) bool { return !h.near(m) })
+	needs := func(m Maintenance) bool { return h.near(m) && (!off || m.age()-window <= time.Since(cordon.Since)) }
 	return cordon.HasKey(keyMaintenance) && !cordon.Doomed && s.err == nil && !slices.ContainsFunc(s.events, needs)
 }
 

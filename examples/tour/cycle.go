@@ -107,7 +107,7 @@ func cycleWithBelay(ctx context.Context, p *program) error {
 	_, err := cycler.Cycle(ctx, "web", cycle.Selector{All: true}, func(o *cycle.CycleOptions) {
 		o.Detach, o.OnEvent = true, p.show
 		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { briefly(d) }
-		o.ExpireAfter, o.UndoTimeout = markLasts, 30*tick
+		o.ExpireAfter, o.BatchTimeout, o.UndoTimeout = markLasts, 300*tick, 30*tick
 	})
 	return err
 }

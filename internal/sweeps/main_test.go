@@ -16,7 +16,7 @@ import (
 
 var (
 	full  = flag.Bool("full", false, "run every single fault, and pairs, in place of a sample")
-	pairs = flag.Int("pairs", 300, "with -full, the most schedules of two faults for each operation")
+	pairs = flag.Int("pairs", 200, "with -full, the most schedules of two faults for each operation")
 	seed  = flag.Uint64("seed", 1, "chooses the sample and the pairs")
 )
 

@@ -32,7 +32,7 @@ func (j *job) finish(ctx context.Context) (belay.Progress, error) {
 	return j.close(ctx, phaseDone, j.verdict())
 }
 
-// sizesLeft names what a cycle that has put back all it can has not.
+// sizesLeft names the sizes that stay raised, once the cycle has put back all that it can.
 func (j *job) sizesLeft() []belay.Leftover {
 	if j.Max == nil {
 		return j.surplus()

@@ -145,3 +145,13 @@ func TestReadersBearMissingAndDamagedMarks(t *testing.T) {
 		require.Equal(t, belay.MarkUnreadable, m.State)
 	}
 }
+
+func TestStoredSurplusIsNamed(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.crash(belaytest.Crash(resize))
+		w.setNote(t, `{"version":1,"group":"workers","attempt":"a","batchSize":1,"phase":"held","surplus":2}`)
+		time.Sleep(time.Hour)
+		_, err := w.Undo(t.Context(), group)
+		require.ErrorContains(t, err, "left the desired size 2 higher")
+	})
+}

@@ -75,7 +75,7 @@ func (j *job) annotate(ctx context.Context, node *corev1.Node, guard, text *stri
 		return err
 	}
 	return change(ctx, func(ctx context.Context) error {
-		_, err := j.m.cluster.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: "belay"})
+		_, err := j.m.cluster.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: mark.FieldManager})
 		if err = kubeerr.Wrap("patch nodes", err); !errors.Is(err, belay.ErrNotFound) {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/internal/mark"
 )
 
 // conflictTries is how often a write is tried at once while others, such as the kubelet, get in first.
@@ -104,7 +105,7 @@ func (j *job) patch(ctx context.Context, e *edit) error {
 	if err != nil {
 		return err
 	}
-	node, err := j.m.core().Nodes().Patch(ctx, j.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
+	node, err := j.m.core().Nodes().Patch(ctx, j.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: mark.FieldManager})
 	if !kubeerr.Rejected(err) {
 		j.writes.sent, j.writes.base = true, j.node.ResourceVersion
 		j.writes.lifting = j.writes.lifting || len(e.remove) > 0

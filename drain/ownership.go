@@ -6,10 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-)
 
-// fieldManager is belay's name in a Node's managed fields.
-const fieldManager = "belay"
+	"github.com/belay/belay/internal/mark"
+)
 
 // cordonedByOther reports whether the API server's record shows that somebody else,
 // and not belay, last made the node unschedulable. Without a record it is false.
@@ -19,7 +18,7 @@ func cordonedByOther(node *corev1.Node) (other bool) {
 			continue
 		}
 		switch entry.Manager {
-		case fieldManager, "ancient-changes", "before-first-apply": // the last two stand for managers that the server has forgotten
+		case mark.FieldManager, "ancient-changes", "before-first-apply": // the last two stand for managers that the server has forgotten
 			return false
 		}
 		other = true

@@ -3,7 +3,6 @@ package drain
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -191,7 +190,7 @@ func (r *roster) refusal() error {
 	if len(pods) == 0 {
 		return nil
 	}
-	return errclass.Final(fmt.Errorf("%w: %s", ErrRefused, summary(pods, "; ")), belay.ErrConflict)
+	return errclass.Conflict("%w: %s", ErrRefused, summary(pods, "; "))
 }
 
 func (r *roster) report() []Pod {

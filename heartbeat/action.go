@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/remedy"
 )
@@ -24,7 +25,7 @@ type Action struct {
 // clean trims the action and checks it.
 func (a *Action) clean() error {
 	a.Group, a.Hook, a.Token = strings.TrimSpace(a.Group), strings.TrimSpace(a.Hook), strings.TrimSpace(a.Token)
-	a.InstanceID = strings.ToLower(strings.TrimSpace(a.InstanceID))
+	a.InstanceID = check.Name(a.InstanceID)
 	const longest = 255
 	switch {
 	case a.Group == "" || len([]rune(a.Group)) > longest:

@@ -102,7 +102,7 @@ func (c *creation) check(ctx context.Context) (belay.Progress, error) {
 		n = nil
 	case n != nil && c.replacedBy(n):
 		c.owned = false // ours is gone, and the name now leads to a stranger
-		return belay.Progress{}, errclass.Final(errors.New("another node group has replaced it"), belay.ErrConflict)
+		return belay.Progress{}, errclass.Conflict("another node group has replaced it")
 	}
 	if c.absence.note(n) {
 		return belay.Progress{}, errclass.Final(errors.New("the node group has disappeared"), belay.ErrNotFound)

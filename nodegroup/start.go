@@ -115,7 +115,7 @@ func (c *creation) adopt(ctx context.Context, n *types.Nodegroup, taken error) e
 	// Taking the attempt over keeps the earlier call, if it still runs, from rolling back.
 	switch _, state := createMark(n); {
 	case state.State == belay.MarkUnreadable:
-		return errclass.Final(errors.New(state.Problem), belay.ErrConflict)
+		return errclass.Conflict("%s", state.Problem)
 	case state.State == belay.MarkNone:
 		c.served = true // only a create that saw it ACTIVE takes the mark off
 	case !hasServed(n):

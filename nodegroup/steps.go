@@ -131,7 +131,7 @@ func (c *creation) resume(ctx context.Context) (*types.Nodegroup, error) {
 	}
 	m, described := createMark(n)
 	if described.State == belay.MarkUnreadable {
-		return nil, errclass.Final(errors.New(described.Problem), belay.ErrConflict)
+		return nil, errclass.Conflict("%s", described.Problem)
 	}
 	c.own(n)
 	if described.State == belay.MarkNone {

@@ -34,6 +34,10 @@ type updating struct {
 	unsure  bool // a request may have begun an update whose id we never heard
 }
 
+func (u *Updater) newUpdating(op *observe.Op, r updateRequest, key string) *updating {
+	return &updating{Updater: u, op: op, request: r, token: r.token(key), keyed: key != "", update: r.subject}
+}
+
 func (u *Updater) run(ctx context.Context, r updateRequest, o UpdateOptions) (_ Update, err error) {
 	ctx, op := u.observer.Begin(ctx, opUpdate, r.subject.resource(), o.OnEvent)
 	defer op.End(ctx, &err)
@@ -43,7 +47,7 @@ func (u *Updater) run(ctx context.Context, r updateRequest, o UpdateOptions) (_ 
 	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
 	defer cancel()
 
-	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), keyed: o.Key != "", update: r.subject}
+	w := u.newUpdating(op, r, o.Key)
 	err = poll.Until(ctx, op, func(ctx context.Context) (belay.Progress, error) {
 		step := w.look
 		if w.update.ID == "" {
@@ -61,7 +65,7 @@ func (u *Updater) start(ctx context.Context, r updateRequest, o UpdateOptions) (
 	if err := cmp.Or(u.invalid, r.invalid); err != nil {
 		return Update{}, err
 	}
-	w := &updating{Updater: u, op: op, request: r, token: r.token(o.Key), keyed: o.Key != "", update: r.subject}
+	w := u.newUpdating(op, r, o.Key)
 	err = w.send(ctx)
 	return w.update, w.explain(err)
 }
@@ -128,7 +132,7 @@ func (w *updating) prepare(ctx context.Context) error {
 	}
 	switch live.Status {
 	case types.NodegroupStatusCreateFailed, types.NodegroupStatusDeleting, types.NodegroupStatusDeleteFailed:
-		return errclass.Final(fmt.Errorf("it is %s", live.Status), belay.ErrConflict)
+		return errclass.Conflict("it is %s", live.Status)
 	default:
 		w.added, err = w.request.fit(live)
 		return err

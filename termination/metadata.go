@@ -133,7 +133,7 @@ func (m *metadata) get(ctx context.Context, path string) ([]byte, error) {
 }
 
 func (m *metadata) readTargetState(n Notice, body []byte) ([]Notice, error) {
-	switch strings.ToLower(strings.TrimSpace(string(body))) {
+	switch check.Name(string(body)) {
 	case "terminated":
 		n.Kind, n.Code, n.Group, n.Hook = KindTerminate, "EC2", m.group, m.hook
 		return []Notice{n}, nil

@@ -10,7 +10,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -23,6 +22,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/internal/mark"
 )
 
 const noteKey = "belay/note"
@@ -117,10 +117,10 @@ func (l *Lease) put(ctx context.Context, spec coordinationv1.LeaseSpec, note str
 	}
 	action := kubeerr.Action("update leases")
 	if l.exists {
-		next, err = l.client.Update(ctx, next, metav1.UpdateOptions{FieldManager: "belay"})
+		next, err = l.client.Update(ctx, next, metav1.UpdateOptions{FieldManager: mark.FieldManager})
 	} else {
 		action = "create leases"
-		next, err = l.client.Create(ctx, next, metav1.CreateOptions{FieldManager: "belay"})
+		next, err = l.client.Create(ctx, next, metav1.CreateOptions{FieldManager: mark.FieldManager})
 	}
 	if err == nil {
 		l.seen, l.exists = next, true
@@ -129,7 +129,7 @@ func (l *Lease) put(ctx context.Context, spec coordinationv1.LeaseSpec, note str
 }
 
 func (l *Lease) taken() error {
-	return errclass.Final(fmt.Errorf("%w %s", ErrTaken, l.seen.Name), belay.ErrConflict)
+	return errclass.Conflict("%w %s", ErrTaken, l.seen.Name)
 }
 
 func holder(l *coordinationv1.Lease) string {

@@ -162,3 +162,7 @@ func Digest(text string) string {
 func forbidden(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("+-._@", r)
 }
+
+// FieldManager is belay's name in a Kubernetes object's managed fields. drain reads it
+// back to tell its own cordons, so like a mark it never changes.
+const FieldManager = "belay"

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/termination"
 )
 
@@ -198,7 +199,7 @@ func (h *Handler) editSchedule(ctx context.Context, seen *corev1.Node, edit func
 		ResourceVersion: node.ResourceVersion, Annotations: map[string]string{opMaintenance.Annotation(): s.String()},
 	}})
 	if err == nil {
-		_, err = h.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "belay"})
+		_, err = h.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: mark.FieldManager})
 	}
 	return err == nil, kubeerr.Wrap("patch nodes", err)
 }

@@ -85,10 +85,10 @@ func NewCache(ctx context.Context, client CacheAPI, sel Selector, opts ...func(*
 // Interval, as after a long wait to be elected leader.
 func (c *Cache) Run(ctx context.Context) error {
 	defer c.observer.CacheAge(func() time.Duration { return c.Snapshot().Age() })()
-	pause := poll.Jitter(c.options.Interval) - c.Snapshot().Age()
+	pause := poll.Jitter("refresh", c.options.Interval) - c.Snapshot().Age()
 	for poll.Sleep(ctx, pause) {
 		_ = c.Refresh(ctx) // reported, and kept for Err
-		pause = poll.Jitter(c.options.Interval)
+		pause = poll.Jitter("refresh", c.options.Interval)
 	}
 	return nil
 }

@@ -205,5 +205,5 @@ func (j *job) again(err error) (belay.Progress, error) {
 func (j *job) wait(ctx context.Context, format string, args ...any) (belay.Progress, error) {
 	j.awaited = "waiting for " + fmt.Sprintf(format, args...)
 	j.emit(ctx, belay.Event{Step: belay.StepWait, Message: j.awaited})
-	return belay.Progress{RetryAfter: poll.Jitter(j.m.interval)}, nil
+	return belay.Progress{RetryAfter: poll.Jitter(j.name, j.m.interval)}, nil
 }

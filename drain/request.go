@@ -153,9 +153,9 @@ func (r *run) answered(p *tracked, kind requestKind, outcome Outcome, err error)
 // postpone sets when p may be asked again.
 func (r *run) postpone(p *tracked, kind requestKind, err error) {
 	if p.pauses == nil {
-		p.pauses = poll.Backoff(time.Second, 15*time.Second)
+		p.pauses = poll.NewBackoff(p.resource().Name(), time.Second, 15*time.Second)
 	}
-	pause := p.pauses.NextBackOff()
+	pause := p.pauses.Next()
 	if hint, ok := apierrors.SuggestsClientDelay(err); ok {
 		pause = max(pause, time.Duration(hint)*time.Second)
 	}

@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
 )
 
 // podID tells pods apart. The fake clientset sets no UIDs, so the name is part of it.
@@ -38,7 +38,7 @@ type tracked struct {
 	// setback is why the last request failed, or why the first is put off.
 	setback   *Blocker
 	notBefore time.Time
-	pauses    backoff.BackOff
+	pauses    *poll.Backoff
 	// blocker is why it is still there, if that has been worked out.
 	blocker *Blocker
 	// reported is the reason that the last event gave.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -149,7 +148,7 @@ func (h *Handle) firstBeat(ctx context.Context) (time.Time, error) {
 // keepAlive beats until the hold ends, and returns why if that is for it to say.
 func (h *Handle) keepAlive(last time.Time) error {
 	// The first gap is random, which spreads holds that began together for good.
-	gap := rand.N(h.pace.interval) + 1
+	gap := poll.Spread(h.op.String(), h.pace.interval) + 1
 	for poll.Sleep(h.ctx, time.Until(last.Add(gap))) {
 		var err error
 		if last, err = h.nextBeat(last); err != nil {
@@ -182,7 +181,7 @@ func (h *Handle) nextBeat(last time.Time) (time.Time, error) {
 func (h *Handle) beatUntil(ctx context.Context, final func(error) bool) (sent time.Time, err error) {
 	room := max(h.pace.atLeast()-h.pace.interval, h.pace.atLeast()/10) // for retries, once a beat is due
 	longest := min(room/10, 15*time.Second)
-	pauses := poll.Backoff(min(longest, 500*time.Millisecond), longest)
+	pauses := poll.NewBackoff(h.op.String(), min(longest, 500*time.Millisecond), longest)
 	var last error
 	err = poll.Until(ctx, h.op, func(ctx context.Context) (belay.Progress, error) {
 		call, cancel := context.WithTimeout(ctx, min(max(room/3, time.Second), callTimeout))
@@ -194,7 +193,7 @@ func (h *Handle) beatUntil(ctx context.Context, final func(error) bool) (sent ti
 		}
 		last = err
 		h.op.Emit(ctx, belay.Event{Step: belay.StepRetry, Message: "heartbeat failed, will try again", Err: err})
-		return belay.Progress{RetryAfter: pauses.NextBackOff()}, nil
+		return belay.Progress{RetryAfter: pauses.Next()}, nil
 	})
 	if err != nil && ctx.Err() != nil {
 		err = errclass.Stopped(ctx, last)

@@ -74,7 +74,7 @@ func (m *Manager) repeat(ctx context.Context, op *observe.Op, deleted <-chan str
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(poll.Jitter(o.Interval)):
+		case <-time.After(poll.Jitter("scan", o.Interval)):
 			repairs = budget{}
 		case <-wake:
 			if !poll.Sleep(ctx, settleTime) {

@@ -75,7 +75,7 @@ func New(client API, opts ...func(*Options)) *Manager {
 
 // later is the progress of an operation that has to look again.
 func (m *Manager) later() belay.Progress {
-	return belay.Progress{RetryAfter: poll.Jitter(m.interval)}
+	return belay.Progress{RetryAfter: poll.Jitter("node group", m.interval)}
 }
 
 // callTimeout keeps one hung call from using up a whole wait.

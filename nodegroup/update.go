@@ -156,7 +156,7 @@ func (w *updating) checkRepeat(ctx context.Context) error {
 
 func (w *updating) look(ctx context.Context) error {
 	u := &w.update
-	u.Progress = belay.Progress{RetryAfter: poll.Jitter(w.interval)}
+	u.Progress = belay.Progress{RetryAfter: poll.Jitter("update", w.interval)}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	out, err := w.client.DescribeUpdate(ctx, &eks.DescribeUpdateInput{Name: &u.Cluster, NodegroupName: &u.Nodegroup, UpdateId: &u.ID})
@@ -182,7 +182,7 @@ func (w *updating) judge(ctx context.Context, seen *types.Update) error {
 	case types.UpdateStatusFailed, types.UpdateStatusCancelled:
 		return &UpdateError{ID: u.ID, Status: seen.Status, Errors: seen.Errors}
 	default:
-		u.RetryAfter = poll.Jitter(w.interval)
+		u.RetryAfter = poll.Jitter("update", w.interval)
 		w.op.Step(ctx, belay.StepWait, fmt.Sprintf("update %s is %s", u.ID, seen.Status))
 	}
 	return nil

@@ -93,7 +93,7 @@ func (r *run) workAhead(ctx context.Context, n Notice, why error) holding {
 	}
 
 	h := holding{notice: n, err: why}
-	for began := time.Now(); time.Since(began) < actionWait && poll.Sleep(ctx, poll.Jitter(actionPoll)); {
+	for began := time.Now(); time.Since(began) < actionWait && poll.Sleep(ctx, poll.Jitter(n.InstanceID, actionPoll)); {
 		n.Time = time.Now() // which the global timeout counts from
 		if h = r.hold(ctx, n, adopt); h.started {
 			return h

@@ -44,7 +44,7 @@ func (in *inbox) serve(ctx context.Context) error {
 // listen fails only if the source has never worked. After that, no trouble with
 // the source is a reason to drop the instances that are being held.
 func (in *inbox) listen(ctx context.Context) error {
-	pauses := poll.Backoff(500*time.Millisecond, 5*time.Second)
+	pauses := poll.NewBackoff("receive", 500*time.Millisecond, 5*time.Second)
 	for worked := false; ctx.Err() == nil; {
 		n, err := in.receive(ctx)
 		if ctx.Err() != nil {
@@ -58,7 +58,7 @@ func (in *inbox) listen(ctx context.Context) error {
 			return err
 		default:
 			in.op.Warn(ctx, "cannot receive", err)
-			poll.Sleep(ctx, pauses.NextBackOff())
+			poll.Sleep(ctx, pauses.Next())
 		}
 	}
 	return nil

@@ -60,6 +60,9 @@ func New[T metav1.Object, L runtime.Object](resource string, client Client[L], s
 	return Source[T]{resource, selector, list, client.Watch}
 }
 
+// key tells this source's jitter from another's.
+func (s Source[T]) key() string { return s.resource + s.selector.FieldSelector }
+
 // List reads every page of the live objects, and the version to follow them from.
 func (s Source[T]) List(ctx context.Context) (items []T, version string, err error) {
 	action := kubeerr.Action("list " + s.resource)
@@ -96,7 +99,7 @@ type Handler[T metav1.Object] struct {
 // blocks until ctx ends, and then returns nil, or until an error that is not
 // [belay.Retryable].
 func (s Source[T]) Follow(ctx context.Context, version string, h Handler[T]) error {
-	pauses := poll.Backoff(250*time.Millisecond, 10*time.Second)
+	pauses := poll.NewBackoff(s.key(), 250*time.Millisecond, 10*time.Second)
 	for listed := version != ""; ; {
 		var err error
 		if !listed {
@@ -121,7 +124,7 @@ func (s Source[T]) Follow(ctx context.Context, version string, h Handler[T]) err
 		listed = err == nil && version != ""
 		if err == nil && time.Since(began) >= steady {
 			pauses.Reset()
-		} else if !poll.Sleep(ctx, pauses.NextBackOff()) {
+		} else if !poll.Sleep(ctx, pauses.Next()) {
 			return nil
 		}
 	}
@@ -130,7 +133,7 @@ func (s Source[T]) Follow(ctx context.Context, version string, h Handler[T]) err
 // stream reads one watch to its end, and returns the last version that it saw.
 func (s Source[T]) stream(ctx context.Context, version string, h Handler[T]) (string, error) {
 	action := kubeerr.Action("watch " + s.resource)
-	ctx, cancel := context.WithTimeout(ctx, poll.Jitter(lifetime))
+	ctx, cancel := context.WithTimeout(ctx, poll.Jitter(s.key(), lifetime))
 	defer cancel()
 	options := s.selector
 	options.ResourceVersion, options.AllowWatchBookmarks = version, true

@@ -4,10 +4,7 @@ package poll
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
-
-	"github.com/cenkalti/backoff/v4"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
@@ -19,7 +16,7 @@ import (
 // pause; any other is returned at once. When ctx ends, the error says why and
 // carries the last real error. Step is never called under an ended context.
 func Until(ctx context.Context, op *observe.Op, step func(context.Context) (belay.Progress, error)) error {
-	pauses := Backoff(500*time.Millisecond, 15*time.Second)
+	pauses := NewBackoff(op.String(), 500*time.Millisecond, 15*time.Second)
 	var last error
 	for ctx.Err() == nil {
 		progress, err := step(ctx)
@@ -39,7 +36,7 @@ func Until(ctx context.Context, op *observe.Op, step func(context.Context) (bela
 			op.Emit(ctx, belay.Event{Step: belay.StepRetry, Message: "will try again", Err: err})
 		}
 		if progress.RetryAfter <= 0 {
-			progress.RetryAfter = pauses.NextBackOff()
+			progress.RetryAfter = pauses.Next()
 		}
 		Sleep(ctx, progress.RetryAfter)
 	}
@@ -68,17 +65,6 @@ func Pages(ctx context.Context, op *observe.Op, fetch func(ctx context.Context, 
 		}
 		token = next
 	}
-}
-
-// Backoff returns pauses that grow from first to about longest, with jitter, and never stop.
-func Backoff(first, longest time.Duration) backoff.BackOff {
-	return backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(first), backoff.WithMaxInterval(longest), backoff.WithMaxElapsedTime(0))
-}
-
-// Jitter returns d, give or take a tenth, so that pollers drift apart.
-func Jitter(d time.Duration) time.Duration {
-	return d - d/10 + rand.N(d/5+1)
 }
 
 // Sleep waits for d, and reports whether ctx is still live.

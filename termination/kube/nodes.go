@@ -61,7 +61,7 @@ func (ns *nodes) follow(ctx context.Context, op *observe.Op) error {
 		if err == nil || !opened {
 			return err
 		}
-		if health(err); !poll.Sleep(ctx, poll.Jitter(10*time.Second)) {
+		if health(err); !poll.Sleep(ctx, poll.Jitter("nodes", 10*time.Second)) {
 			return nil
 		}
 	}

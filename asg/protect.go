@@ -69,12 +69,12 @@ func (s *Scaler) setProtection(ctx context.Context, name, group string, given []
 	if err = poll.Retry(ctx, c.op, p.apply); err == nil {
 		return p.changed, nil
 	}
-	var stack undo.Stack
+	var plan undo.Plan
 	if len(p.changed) > 0 {
 		back := &protecting{call: c, ids: p.changed, protect: !protect}
-		stack.Push(undo.Step{Resource: belay.Resource{Kind: belay.KindProtection, ID: c.group}, Remedy: back.command(), Do: undo.Once(back.apply)})
+		plan = undo.Plan{{Resource: belay.Resource{Kind: belay.KindProtection, ID: c.group}, Remedy: back.command(), Do: undo.Once(back.apply)}}
 	}
-	return nil, stack.Fail(ctx, c.op, o.UndoTimeout, err)
+	return nil, plan.Fail(ctx, c.op, o.UndoTimeout, err)
 }
 
 // protecting is one call's way through a change of protection.

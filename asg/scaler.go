@@ -154,7 +154,9 @@ func (g Group) countable() error {
 }
 
 // later is the progress of an operation that has to look again.
-func (s *Scaler) later() belay.Progress { return belay.Progress{RetryAfter: poll.Jitter("scaler", s.interval)} }
+func (s *Scaler) later() belay.Progress {
+	return belay.Progress{RetryAfter: poll.Jitter("scaler", s.interval)}
+}
 
 // show lays a change over the cache, if there is one.
 func (s *Scaler) show(change func(notes)) {

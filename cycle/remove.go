@@ -114,14 +114,13 @@ func (r *removal) run(ctx context.Context) (err error) {
 		return err
 	}
 
-	var stack undo.Stack
 	cordon := belay.Resource{Kind: belay.KindCordon, ID: r.Name}
-	stack.Push(undo.Step{Resource: cordon, Remedy: describeCommand(r.Name), Do: undo.Once(r.uncordon)})
+	plan := undo.Plan{{Resource: cordon, Remedy: describeCommand(r.Name), Do: undo.Once(r.uncordon)}}
 	switch err := poll.Until(ctx, r.op, r.terminate); {
 	case err == nil:
 		return r.deleteNode(ctx)
 	case r.doubt == nil:
-		return stack.Fail(ctx, r.op, r.o.UndoTimeout, err)
+		return plan.Fail(ctx, r.op, r.o.UndoTimeout, err)
 	default:
 		kept := belay.Leftover{Resource: cordon, State: belay.LeftKept, Reason: errors.New("its instance may be terminating"), Remedy: describeCommand(r.Name)}
 		return &belay.Error{Op: r.op.String(), Cause: errclass.Final(err), Left: append(belay.Leftovers(r.doubt), kept)}

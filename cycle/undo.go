@@ -81,15 +81,7 @@ func retryable(err error) error {
 
 // take runs steps in order, and adds what came of them to failed.
 func (j *job) take(ctx context.Context, steps []undo.Step, timeout time.Duration, failed *belay.Error) {
-	var stack undo.Stack
-	for _, step := range slices.Backward(steps) {
-		stack.Push(step)
-	}
-	var outcome *belay.Error
-	// The cause is flattened, or one that is itself a *belay.Error would pass for the outcome.
-	if errors.As(stack.Fail(ctx, j.op, timeout, errclass.New(failed.Cause.Error(), false)), &outcome) {
-		failed.Undone, failed.Left = append(failed.Undone, outcome.Undone...), append(failed.Left, outcome.Left...)
-	}
+	undo.Plan(steps).Run(ctx, j.op, timeout, failed)
 	j.undone = failed.Undone
 }
 

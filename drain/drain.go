@@ -132,12 +132,12 @@ func (j *job) conclude(ctx context.Context, timeout time.Duration, cause error) 
 	if removed > 0 {
 		cause = fmt.Errorf("%w; %d of %d pods were told to go, and can't be put back", cause, removed, removed+j.pods.spared())
 	}
-	var stack undo.Stack
+	var plan undo.Plan
 	if j.writes.sent {
 		j.fresh = false
-		stack.Push(j.undoStep())
+		plan = undo.Plan{j.undoStep()}
 	}
-	err := stack.Fail(ctx, j.op, timeout, cause)
+	err := plan.Fail(ctx, j.op, timeout, cause)
 	if failed := (*belay.Error)(nil); removed > 0 && !errors.As(err, &failed) {
 		return &belay.Error{Op: j.op.String(), Cause: cause}
 	}

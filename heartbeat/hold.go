@@ -61,9 +61,8 @@ func (h *Handle) failed(ctx context.Context, cause error) error {
 	if h.options.FailureResult == Leave {
 		return h.leftWaiting(cause, belay.LeftKept, errors.New("the action waits until its hook times out"))
 	}
-	var stack undo.Stack
 	complete := h.completion(h.options.FailureResult)
-	stack.Push(undo.Step{
+	plan := undo.Plan{{
 		Resource: h.action.resource(),
 		Remedy:   h.action.completeCommand(h.options.FailureResult),
 		Do: undo.Once(func(ctx context.Context) error {
@@ -72,8 +71,8 @@ func (h *Handle) failed(ctx context.Context, cause error) error {
 			}
 			return undo.ErrNothing
 		}),
-	})
-	return stack.Fail(ctx, h.op, h.options.CompleteTimeout, cause)
+	}}
+	return plan.Fail(ctx, h.op, h.options.CompleteTimeout, cause)
 }
 
 // interrupted puts why the hold ended ahead of the work's error, which is often

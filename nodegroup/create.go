@@ -76,9 +76,7 @@ func (c *creation) fail(ctx context.Context, cause error) error {
 		c.hold(context.WithoutCancel(ctx), poll.Retry)
 		return c.leave(cause, errKept)
 	}
-	var stack undo.Stack
-	stack.Push(c.rollback().step(cause))
-	err := stack.Fail(ctx, c.op, c.options.UndoTimeout, cause)
+	err := undo.Plan{c.rollback().step(cause)}.Fail(ctx, c.op, c.options.UndoTimeout, cause)
 	if len(belay.Leftovers(err)) > 0 && !c.keyed() {
 		// Without a key, another try could only find the name taken.
 		var failed *belay.Error

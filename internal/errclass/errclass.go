@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/belay/belay"
 )
@@ -41,6 +42,19 @@ func Transient(err error, classes ...error) error {
 	return New(err.Error(), true, append([]error{err}, classes...)...)
 }
 
+// errRejected is the class of a request that certainly changed nothing.
+var errRejected = errors.New("rejected")
+
+// Rejected returns err as the error of a request that certainly changed nothing.
+func Rejected(err error) error { return New(err.Error(), belay.Retryable(err), err, errRejected) }
+
+// IsRejected reports whether err has been through [Rejected].
+func IsRejected(err error) bool { return errors.Is(err, errRejected) }
+
+// ErrCredentials is the class of a request whose credentials have expired. It is
+// retryable, since they refresh, and becomes [belay.ErrDenied] if they don't.
+var ErrCredentials = errors.New("the credentials have expired or are not valid")
+
 // Invalid reports bad input, as "invalid <field>: <problem>".
 func Invalid(field, problem string) error {
 	return New(fmt.Sprintf("invalid %s: %s", field, problem), false, belay.ErrInvalid)
@@ -64,4 +78,17 @@ func Stopped(ctx context.Context, last error) error {
 		text += "; last error: " + last.Error()
 	}
 	return New(text, true, wraps...)
+}
+
+// TimedOut reports an option's time limit that has passed, with what was awaited and the
+// last real error, if any. It is final, since asking again would find the same.
+func TimedOut(limit time.Duration, awaited string, last error) error {
+	text := "timed out after " + limit.String()
+	if awaited != "" {
+		text += ", " + awaited
+	}
+	if last != nil {
+		text += "; last error: " + last.Error()
+	}
+	return New(text, false, belay.ErrTimeout, last)
 }

@@ -4,8 +4,6 @@ package undo
 import (
 	"context"
 	"errors"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/belay/belay"
@@ -18,8 +16,7 @@ import (
 // resource is then neither undone nor left.
 var ErrNothing = errors.New("nothing to undo")
 
-// Step takes back one change. Push it before making the change, if a lost reply
-// could hide that the change was made.
+// Step takes back one change. Plan one too for a change that a lost reply could hide.
 type Step struct {
 	Resource belay.Resource
 	// Remedy is the command to offer if the resource is left.
@@ -49,65 +46,13 @@ func Leave(state belay.LeftState, reason error) error {
 	return leftError{errclass.Final(reason), state}
 }
 
-// Stack holds an operation's steps. The zero value is empty, and it is safe for
-// concurrent use. Nothing runs it on a panic, so a bug deletes nothing.
-type Stack struct {
-	mu    sync.Mutex
-	steps []*Step
-}
-
-// Push adds a step. Call drop once the change is to stay, or is known not to have been made.
-func (s *Stack) Push(step Step) (drop func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.steps = append(s.steps, &step)
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.steps = slices.DeleteFunc(s.steps, func(other *Step) bool { return other == &step })
-	}
-}
-
-// Fail runs and removes the steps, newest first, and returns cause with what was
-// undone and left. If there is neither, it returns cause itself.
-//
-// It ignores the cancellation of ctx and goes on past a failed step. Half of
-// timeout is there for whichever steps need it, and the other half is reserved in
-// equal parts, so that a step stuck on an outage can't starve the later ones.
-func (s *Stack) Fail(ctx context.Context, op *observe.Op, timeout time.Duration, cause error) error {
-	s.mu.Lock()
-	steps := s.steps
-	s.steps = nil
-	s.mu.Unlock()
-
-	ctx = observe.Undoing(context.WithoutCancel(ctx))
-	failed := &belay.Error{Op: op.String(), Cause: cause}
-	end := time.Now().Add(timeout)
-	for i, step := range slices.Backward(steps) {
-		op.Emit(ctx, belay.Event{Step: belay.StepUndo, Resource: step.Resource, Message: "undoing", Err: cause})
-		reserved := timeout / time.Duration(2*len(steps)) * time.Duration(i)
-		switch err := step.run(ctx, op, time.Until(end)-reserved); {
-		case err == nil:
-			failed.Undone = append(failed.Undone, step.Resource)
-		case !errors.Is(err, ErrNothing):
-			left := step.leftover(err)
-			op.Left(ctx, left)
-			failed.Left = append(failed.Left, left)
-		}
-	}
-	if len(failed.Undone)+len(failed.Left) == 0 {
-		return cause
-	}
-	return failed
-}
-
-func (s *Step) run(ctx context.Context, op *observe.Op, limit time.Duration) error {
+func (s Step) run(ctx context.Context, op *observe.Op, limit time.Duration) error {
 	ctx, cancel := poll.WithTimeout(ctx, limit.Round(time.Millisecond))
 	defer cancel()
 	return poll.Until(ctx, op, s.Do)
 }
 
-func (s *Step) leftover(err error) belay.Leftover {
+func (s Step) leftover(err error) belay.Leftover {
 	left := belay.Leftover{Resource: s.Resource, State: belay.LeftFailed, Reason: err, Remedy: s.Remedy}
 	var chosen leftError
 	if errors.As(err, &chosen) {

@@ -76,6 +76,9 @@ func Fail(action string) Fault { return newFault(action, plan{refuse: Failed}) }
 // Delay holds calls up for d before they are applied.
 func Delay(action string, d time.Duration) Fault { return newFault(action, plan{delay: d}) }
 
+// Hang never answers calls, and does not apply them. Each ends only with its context.
+func Hang(action string) Fault { return Delay(action, 100*365*24*time.Hour) }
+
 // LoseReply applies calls, and then breaks the connection.
 func LoseReply(action string) Fault { return newFault(action, plan{spoil: ReplyLost}) }
 

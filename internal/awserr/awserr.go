@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -25,6 +26,13 @@ func Wrap(action Action, err error) error {
 	if err == nil {
 		return nil
 	}
+	if Rejected(err) {
+		return errclass.Rejected(classify(action, err))
+	}
+	return classify(action, err)
+}
+
+func classify(action Action, err error) error {
 	var api smithy.APIError
 	if !errors.As(err, &api) {
 		return errclass.New(string(action)+": "+unanswered(err), transient(err), err, class(err))
@@ -65,7 +73,7 @@ func Rejected(err error) bool {
 		dns      *net.DNSError
 	)
 	switch {
-	case errors.As(err, &params), errors.As(err, &encoding), errors.As(err, &dns), throttled(err):
+	case errors.As(err, &params), errors.As(err, &encoding), errors.As(err, &dns), throttled(err), expired(err), busy(err):
 		return true
 	case errors.As(err, &network):
 		return network.Op == "dial"
@@ -79,7 +87,7 @@ func Rejected(err error) bool {
 // unanswered drops the SDK's "operation error EKS: X" prefix, which the action repeats.
 func unanswered(err error) string {
 	var op *smithy.OperationError
-	if errors.As(err, &op) && op.Err != nil {
+	if errors.As(err, &op) && op.Err != nil && !errors.Is(err, belay.ErrTimeout) {
 		err = op.Err
 	}
 	return strings.Join(strings.Fields(err.Error()), " ")
@@ -97,6 +105,10 @@ func class(err error) error {
 	}
 	var params smithy.InvalidParamsError
 	switch {
+	case expired(err):
+		return errclass.ErrCredentials
+	case busy(err):
+		return belay.ErrConflict
 	case errors.As(err, &params):
 		return belay.ErrInvalid
 	case errors.Is(err, context.DeadlineExceeded):
@@ -104,6 +116,13 @@ func class(err error) error {
 	}
 	return nil
 }
+
+func expired(err error) bool {
+	return slices.Contains([]string{"ExpiredToken", "ExpiredTokenException", "RequestExpired"}, Code(err))
+}
+
+// busy reports whether a group refused a change because another is under way.
+func busy(err error) bool { return Code(err) == "ScalingActivityInProgress" }
 
 func throttled(err error) bool {
 	return status(err) == http.StatusTooManyRequests ||
@@ -114,7 +133,7 @@ func transient(err error) bool {
 	var api smithy.APIError
 	var garbled *smithy.DeserializationError
 	switch {
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), throttled(err):
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), throttled(err), expired(err), busy(err):
 		return true
 	case errors.As(err, &api) && api.ErrorFault() == smithy.FaultServer:
 		return true

@@ -34,7 +34,11 @@ func Wrap(action Action, err error) error {
 	if errors.Is(kind, belay.ErrDenied) {
 		text += " denied"
 	}
-	return errclass.New(text+": "+strings.Join(strings.Fields(err.Error()), " "), transient(err), err, kind)
+	wrapped := errclass.New(text+": "+strings.Join(strings.Fields(err.Error()), " "), transient(err), err, kind)
+	if Rejected(err) {
+		return errclass.Rejected(wrapped)
+	}
+	return wrapped
 }
 
 // Rejected reports whether a request certainly changed nothing. After a server
@@ -53,7 +57,9 @@ func Rejected(err error) bool {
 
 func class(err error) error {
 	switch code := status(err); {
-	case code == http.StatusUnauthorized, code == http.StatusForbidden:
+	case code == http.StatusUnauthorized:
+		return errclass.ErrCredentials
+	case code == http.StatusForbidden:
 		return belay.ErrDenied
 	case code == http.StatusNotFound && !apierrors.IsUnexpectedServerError(err):
 		return belay.ErrNotFound
@@ -77,7 +83,7 @@ func transient(err error) bool {
 		return apierrors.IsUnexpectedServerError(err)
 	case http.StatusConflict:
 		return !apierrors.IsAlreadyExists(err)
-	case http.StatusRequestTimeout, http.StatusGone, http.StatusTooManyRequests:
+	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusGone, http.StatusTooManyRequests:
 		return true
 	default:
 		return code >= http.StatusInternalServerError

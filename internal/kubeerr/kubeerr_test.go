@@ -18,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/kubeerr"
 )
 
@@ -32,7 +33,7 @@ func TestErrorsGetTheirClass(t *testing.T) {
 		retryable, rejected bool
 	}{
 		"forbidden":       {apierrors.NewForbidden(nodes, "a", errors.New("no")), belay.ErrDenied, false, true},
-		"unauthorized":    {apierrors.NewUnauthorized("who?"), belay.ErrDenied, false, true},
+		"unauthorized":    {apierrors.NewUnauthorized("who?"), errclass.ErrCredentials, true, true},
 		"not found":       {apierrors.NewNotFound(nodes, "a"), belay.ErrNotFound, false, true},
 		"a proxy's 404":   {apierrors.NewGenericServerResponse(http.StatusNotFound, "get", nodes, "a", "<html>", 0, true), nil, true, true},
 		"exists":          {apierrors.NewAlreadyExists(nodes, "a"), belay.ErrExists, false, true},
@@ -66,7 +67,7 @@ func TestErrorsGetTheirClass(t *testing.T) {
 }
 
 func TestDenialNamesTheVerb(t *testing.T) {
-	assert.EqualError(t, kubeerr.Wrap("list pods", apierrors.NewUnauthorized("token\nexpired")), "list pods denied: token expired")
+	assert.EqualError(t, kubeerr.Wrap("list pods", apierrors.NewUnauthorized("token\nexpired")), "list pods: token expired")
 }
 
 func TestNilIsNoError(t *testing.T) {

@@ -100,6 +100,7 @@ type Handler[T metav1.Object] struct {
 // [belay.Retryable].
 func (s Source[T]) Follow(ctx context.Context, version string, h Handler[T]) error {
 	pauses := poll.NewBackoff(s.key(), 250*time.Millisecond, 10*time.Second)
+	var credentials poll.Credentials
 	for listed := version != ""; ; {
 		var err error
 		if !listed {
@@ -112,7 +113,7 @@ func (s Source[T]) Follow(ctx context.Context, version string, h Handler[T]) err
 		if err == nil {
 			version, err = s.stream(ctx, version, h)
 		}
-		switch {
+		switch err = credentials.Check(err); {
 		case ctx.Err() != nil:
 			return nil
 		case err == nil, apierrors.IsResourceExpired(err), apierrors.IsGone(err):

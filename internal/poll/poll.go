@@ -13,14 +13,15 @@ import (
 
 // Until calls step until it is done, pausing as long as it asks. An error for
 // which [belay.Retryable] holds is reported to op and retried after a growing
-// pause; any other is returned at once. When ctx ends, the error says why and
+// pause, within the limit of [Credentials]; any other is returned at once. When ctx ends, the error says why and
 // carries the last real error. Step is never called under an ended context.
 func Until(ctx context.Context, op *observe.Op, step func(context.Context) (belay.Progress, error)) error {
 	pauses := NewBackoff(op.String(), 500*time.Millisecond, 15*time.Second)
 	var last error
+	var credentials Credentials
 	for ctx.Err() == nil {
 		progress, err := step(ctx)
-		switch {
+		switch err = credentials.Check(err); {
 		case err == nil && progress.Done:
 			return nil
 		case err == nil:

@@ -67,3 +67,22 @@ func TestNothingRunsUnderAnEndedContext(t *testing.T) {
 	require.ErrorIs(t, err, cause)
 	require.ErrorIs(t, err, context.Canceled)
 }
+
+func TestExpiredCredentialsGetTimeToRefreshAndAreThenADenial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		expired, began := errclass.Transient(errors.New("ExpiredToken"), errclass.ErrCredentials), time.Now()
+		require.NoError(t, poll.Retry(t.Context(), &observe.Op{}, func(context.Context) error {
+			if time.Since(began) < 90*time.Second {
+				return expired
+			}
+			return nil
+		}))
+
+		began = time.Now()
+		err := poll.Retry(t.Context(), &observe.Op{}, func(context.Context) error { return expired })
+		require.ErrorIs(t, err, belay.ErrDenied)
+		require.ErrorContains(t, err, "credentials have expired")
+		require.False(t, belay.Retryable(err))
+		require.Less(t, time.Since(began), 3*time.Minute)
+	})
+}

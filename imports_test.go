@@ -61,7 +61,7 @@ func restricted(path string) string {
 		return service + name
 	case strings.Contains(path, kubernetes):
 		return kubernetes
-	case strings.Contains(path, "testify"), strings.Contains(path, "goleak"), strings.Contains(path, "rapid"), own == "internal/bubble":
+	case strings.Contains(path, "testify"), strings.Contains(path, "goleak"), strings.Contains(path, "rapid"):
 		return path
 	}
 	return ""
@@ -74,7 +74,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		switch top, _, _ := strings.Cut(pkg, "/"); top {
 		case "":
 			require.Empty(t, deps, "the root package takes only the standard library")
-		case "examples", "internal": // held to the rules through whatever imports them
+		case "examples", "internal", "test": // held to the rules through whatever imports them
 		case "belaytest":
 			for _, dep := range deps {
 				library := mayLink()[strings.TrimPrefix(dep, module+"/")] != nil || strings.HasPrefix(dep, module+"/internal/")

@@ -11,7 +11,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/belaytest"
-	"github.com/belay/belay/internal/bubble"
+	"github.com/belay/belay/test/bubble"
 )
 
 // requireTrue checks a report of decrementing terminations against the world: each

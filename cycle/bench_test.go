@@ -19,7 +19,7 @@ import (
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
-	"github.com/belay/belay/internal/bubble"
+	"github.com/belay/belay/test/bubble"
 )
 
 const benchBatch = 10

@@ -14,7 +14,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/drain"
-	"github.com/belay/belay/internal/bubble"
+	"github.com/belay/belay/test/bubble"
 )
 
 // BenchmarkDrainAll drains a fleet ten nodes at a time, in simulated time. Its

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/belay/belay/belaytest"
-	"github.com/belay/belay/internal/bubble"
+	"github.com/belay/belay/test/bubble"
 )
 
 // BenchmarkTenThousandHolds holds 10,000 actions on 30 s hooks for 10 simulated

@@ -13,8 +13,8 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/bubble"
 	"github.com/belay/belay/inventory"
+	"github.com/belay/belay/test/bubble"
 )
 
 // fleet returns a cluster in groups of 100, each of which has lost one Node.

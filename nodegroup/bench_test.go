@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay/belay/belaytest"
-	"github.com/belay/belay/internal/bubble"
 	"github.com/belay/belay/nodegroup"
+	"github.com/belay/belay/test/bubble"
 )
 
 // BenchmarkReadyDelay measures, in simulated time, how long after a group is

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay/belay/belaytest"
-	"github.com/belay/belay/internal/bubble"
 	"github.com/belay/belay/termination"
+	"github.com/belay/belay/test/bubble"
 )
 
 // serve runs a handler with default options, scoped by a tag, until the returned function is called.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/bubble"
+	"github.com/belay/belay/test/bubble"
 )
 
 // BenchmarkEvictAll empties every node at once, each with 30 pods, a budget and a watch.

@@ -4,7 +4,7 @@ go 1.26.0
 
 replace (
 	github.com/belay/belay => ../..
-	github.com/belay/belay/internal/e2e => ../../internal/e2e
+	github.com/belay/belay/test/e2e => ../../test/e2e
 )
 
 require (
@@ -17,7 +17,7 @@ require (
 	github.com/go-logr/logr v1.4.4
 	github.com/prometheus/client_golang v1.25.0
 	github.com/belay/belay v0.0.0
-	github.com/belay/belay/internal/e2e v0.0.0
+	github.com/belay/belay/test/e2e v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 replace (
 	github.com/belay/belay => ../..
-	github.com/belay/belay/internal/e2e => ../../internal/e2e
+	github.com/belay/belay/test/e2e => ../../test/e2e
 )
 
 require (
@@ -12,7 +12,7 @@ require (
 	github.com/aws/aws-sdk-go-v2/config v1.33.26
 	github.com/aws/aws-sdk-go-v2/service/eks v1.105.6
 	github.com/belay/belay v0.0.0
-	github.com/belay/belay/internal/e2e v0.0.0
+	github.com/belay/belay/test/e2e v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.temporal.io/api v1.64.3
 	go.temporal.io/sdk v1.51.0

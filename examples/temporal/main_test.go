@@ -20,7 +20,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 func TestMain(m *testing.M) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 // TestJob runs its cases side by side on one server, since they mostly wait.

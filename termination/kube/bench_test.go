@@ -18,9 +18,9 @@ import (
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/drain"
-	"github.com/belay/belay/internal/bubble"
 	"github.com/belay/belay/termination"
 	"github.com/belay/belay/termination/kube"
+	"github.com/belay/belay/test/bubble"
 )
 
 const stormNodes, stormPods = 1000, 30

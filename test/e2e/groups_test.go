@@ -19,7 +19,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/heartbeat"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 // oneAction answers the two calls that moto lacks, for one lifecycle action.

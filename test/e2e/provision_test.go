@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/e2e/stack"
 	"github.com/belay/belay/nodegroup"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 const nodeRole = "arn:aws:iam::123456789012:role/node"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/drain"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 // drainCase is one node with 110 pods of one Deployment, and a client to drain it with.

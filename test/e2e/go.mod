@@ -1,4 +1,4 @@
-module github.com/belay/belay/internal/e2e
+module github.com/belay/belay/test/e2e
 
 go 1.26.0
 

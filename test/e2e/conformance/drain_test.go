@@ -11,7 +11,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/drain"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 func (w *world) drain(opts ...func(*drain.DrainOptions)) (*drain.Report, error) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 // rotateSite is a full group of two on moto, whose instances join a real control plane.

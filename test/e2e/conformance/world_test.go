@@ -16,7 +16,7 @@ import (
 
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/permissions"
+	"github.com/belay/belay/test/permissions"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

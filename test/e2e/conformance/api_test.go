@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 func (w *world) patchNode(style types.PatchType, format string, args ...any) error {

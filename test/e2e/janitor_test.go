@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/e2e/stack"
 	"github.com/belay/belay/inventory"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 func TestJanitor(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 func TestMotoAnswersTheSDK(t *testing.T) {

@@ -25,8 +25,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/e2e/stack"
-	"github.com/belay/belay/internal/permissions"
+	"github.com/belay/belay/test/e2e/stack"
+	"github.com/belay/belay/test/permissions"
 )
 
 // hookProxy stands in front of moto, and answers the lifecycle calls that it lacks.

@@ -2,5 +2,5 @@
 // They run a sample by default. The full sweep runs every single fault and seeded
 // pairs, and prints its counts:
 //
-//	go test ./internal/sweeps -v -full
+//	go test ./test/sweeps -v -full
 package sweeps

@@ -41,7 +41,7 @@ type Process struct {
 func Start(tb testing.TB, env []string, program string, args ...string) *Process {
 	tb.Helper()
 	path, err := exec.LookPath(program)
-	require.NoError(tb, err, "install %s: internal/e2e/run does, and internal/e2e/tools.sh names its package", program)
+	require.NoError(tb, err, "install %s: test/e2e/run does, and test/e2e/tools.sh names its package", program)
 	log, err := os.Create(filepath.Join(tb.TempDir(), "output"))
 	require.NoError(tb, err)
 	defer log.Close()

@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/belay/belay/belaytest"
-	"github.com/belay/belay/internal/e2e/stack"
-	"github.com/belay/belay/internal/permissions"
+	"github.com/belay/belay/test/e2e/stack"
+	"github.com/belay/belay/test/permissions"
 )
 
 // The API server decides what is allowed, so this also proves each rule's API group

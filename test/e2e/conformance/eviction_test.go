@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay/belaytest/cluster"
-	"github.com/belay/belay/internal/e2e/stack"
+	"github.com/belay/belay/test/e2e/stack"
 )
 
 func evictionScenarios() []scenario {

@@ -11,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/belay/belay/internal/awserr"
 )
 
 // LaunchFailure is an attempt by a group to launch an instance that came to nothing.
@@ -73,7 +75,7 @@ func (c call) launches(ctx context.Context, since time.Time) ([]types.Activity, 
 	for pages := autoscaling.NewDescribeScalingActivitiesPaginator(c.client, in); pages.HasMorePages(); {
 		out, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, groupError("autoscaling:DescribeScalingActivities", err)
+			return nil, awserr.Wrap("autoscaling:DescribeScalingActivities", err)
 		}
 		for _, a := range out.Activities {
 			// Running activities come first and the rest by age, so there is no more to find.

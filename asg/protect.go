@@ -152,11 +152,8 @@ func (p *protecting) send(ctx context.Context, l *ledger, batch []Instance) (err
 			l.protected[i.ID] = protection{at: time.Now(), value: p.protect, sure: err == nil || i.Protected == p.protect}
 		}
 	}
-	switch err = groupError("autoscaling:SetInstanceProtection", err); {
-	case awserr.Says(err, "is not in"), awserr.Says(err, "is not part of"):
-		return errclass.Transient(err) // one has moved on since the read, as the next will show
-	case err != nil:
-		return err
+	if err != nil {
+		return awserr.Wrap("autoscaling:SetInstanceProtection", err)
 	}
 	p.ids = slices.DeleteFunc(slices.Clone(p.ids), func(id string) bool { return slices.Contains(ids, id) })
 	p.show(func(n notes) {

@@ -39,7 +39,7 @@ func (c call) resize(ctx context.Context, l *ledger, r *Resize) (applied bool, e
 		l.writes++
 	}
 	if err != nil {
-		return applied, groupError("autoscaling:SetDesiredCapacity", err)
+		return applied, awserr.Wrap("autoscaling:SetDesiredCapacity", err)
 	}
 	r.Proven = true
 	c.showDesired(r.To)

@@ -180,14 +180,3 @@ func (c call) history() string {
 
 // sendOnce turns the SDK's retries off, since they would repeat a change whose reply was lost.
 func sendOnce(o *autoscaling.Options) { o.RetryMaxAttempts = 1 }
-
-// groupError is [awserr.Wrap] with the classes that Auto Scaling gives only in words.
-func groupError(action awserr.Action, err error) error {
-	switch err = awserr.Wrap(action, err); {
-	case awserr.Code(err) == "ScalingActivityInProgress":
-		return errclass.Transient(err, belay.ErrConflict)
-	case awserr.Says(err, "name not found"):
-		return errclass.Final(err, belay.ErrNotFound)
-	}
-	return err
-}

@@ -91,20 +91,23 @@ func (t *terminating) answered(l *ledger, batch []*target, activities map[string
 
 // refused takes in a call that failed, and returns the error that ends this pass.
 func (t *terminating) refused(l *ledger, batch []*target, sdkErr error) error {
-	rejected, err := awserr.Rejected(sdkErr), groupError("autoscaling:TerminateInstanceInAutoScalingGroup", sdkErr)
+	rejected, err := awserr.Rejected(sdkErr), awserr.Wrap("autoscaling:TerminateInstanceInAutoScalingGroup", sdkErr)
 	switch {
-	case !rejected || (len(batch) > 1 && awserr.Code(err) != "" && !belay.Retryable(err) && !errors.Is(err, belay.ErrDenied)):
+	case !rejected || (len(batch) > 1 && objected(err)):
 		// A batch that AWS objects to may have been applied up to the bad instance.
 		t.suspect(l, batch, &doubt{answered: rejected, rejected: rejected, reason: err})
 		return errclass.Transient(err)
-	case awserr.Says(err, "No managed instance found"):
-		return errclass.Transient(err) // it has left since the read, as the next one will show
 	case !belay.Retryable(err):
 		for _, i := range batch {
 			i.outcome, i.reason = OutcomeRefused, err
 		}
 	}
 	return err
+}
+
+// objected reports whether AWS found fault with what a request named, and not with its sender or its timing.
+func objected(err error) bool {
+	return errors.Is(err, awserr.ErrStaleRead) || (awserr.Code(err) != "" && !belay.Retryable(err) && !errors.Is(err, belay.ErrDenied))
 }
 
 // suspect records that the targets may or may not have been terminated.

@@ -33,25 +33,42 @@ func Wrap(action Action, err error) error {
 }
 
 func classify(action Action, err error) error {
-	var api smithy.APIError
-	if !errors.As(err, &api) {
-		return errclass.New(string(action)+": "+unanswered(err), transient(err), err, class(err))
+	classes := classesOf(err)
+	text := string(action) + ": " + unanswered(err)
+	if api := apiError(err); api != nil {
+		text = string(action) + ": " + api.ErrorCode()
+		if slices.Contains(classes, belay.ErrDenied) {
+			text = string(action) + " denied"
+		}
+		if api.ErrorMessage() != "" {
+			text += ": " + api.ErrorMessage()
+		}
 	}
-	kind := class(err)
-	text := string(action) + ": " + api.ErrorCode()
-	if errors.Is(kind, belay.ErrDenied) {
-		text = string(action) + " denied"
+	return errclass.New(text, transient(err), append([]error{err}, classes...)...)
+}
+
+func classesOf(err error) []error {
+	var params smithy.InvalidParamsError
+	switch known := refusalOf(err); {
+	case known.classes != nil:
+		return known.classes
+	case errors.As(err, &params):
+		return []error{belay.ErrInvalid}
+	case errors.Is(err, context.DeadlineExceeded):
+		return []error{belay.ErrTimeout}
 	}
-	if api.ErrorMessage() != "" {
-		text += ": " + api.ErrorMessage()
-	}
-	return errclass.New(text, transient(err), err, kind)
+	return nil
+}
+
+// apiError returns what AWS answered with, or nil.
+func apiError(err error) (api smithy.APIError) {
+	errors.As(err, &api)
+	return api
 }
 
 // Code returns the error code that AWS answered with, or "".
 func Code(err error) string {
-	var api smithy.APIError
-	if errors.As(err, &api) {
+	if api := apiError(err); api != nil {
 		return api.ErrorCode()
 	}
 	return ""
@@ -59,8 +76,8 @@ func Code(err error) string {
 
 // Says reports whether AWS answered with a message that holds fragment, in any letter case.
 func Says(err error, fragment string) bool {
-	var api smithy.APIError
-	return errors.As(err, &api) && strings.Contains(strings.ToLower(api.ErrorMessage()), strings.ToLower(fragment))
+	api := apiError(err)
+	return api != nil && strings.Contains(strings.ToLower(api.ErrorMessage()), strings.ToLower(fragment))
 }
 
 // Rejected reports whether a call that was sent once certainly changed nothing.
@@ -73,7 +90,7 @@ func Rejected(err error) bool {
 		dns      *net.DNSError
 	)
 	switch {
-	case errors.As(err, &params), errors.As(err, &encoding), errors.As(err, &dns), throttled(err), expired(err), busy(err):
+	case errors.As(err, &params), errors.As(err, &encoding), errors.As(err, &dns), throttled(err), refusalOf(err).temporary:
 		return true
 	case errors.As(err, &network):
 		return network.Op == "dial"
@@ -93,37 +110,6 @@ func unanswered(err error) string {
 	return strings.Join(strings.Fields(err.Error()), " ")
 }
 
-func class(err error) error {
-	switch Code(err) {
-	case "AccessDenied", "AccessDeniedException", "UnauthorizedOperation":
-		return belay.ErrDenied
-	case "ResourceNotFoundException", "NotFoundException", "InvalidInstanceID.NotFound",
-		"QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue":
-		return belay.ErrNotFound
-	case "InvalidParameterException", "InvalidParameterValue", "BadRequestException":
-		return belay.ErrInvalid
-	}
-	var params smithy.InvalidParamsError
-	switch {
-	case expired(err):
-		return errclass.ErrCredentials
-	case busy(err):
-		return belay.ErrConflict
-	case errors.As(err, &params):
-		return belay.ErrInvalid
-	case errors.Is(err, context.DeadlineExceeded):
-		return belay.ErrTimeout
-	}
-	return nil
-}
-
-func expired(err error) bool {
-	return slices.Contains([]string{"ExpiredToken", "ExpiredTokenException", "RequestExpired"}, Code(err))
-}
-
-// busy reports whether a group refused a change because another is under way.
-func busy(err error) bool { return Code(err) == "ScalingActivityInProgress" }
-
 func throttled(err error) bool {
 	return status(err) == http.StatusTooManyRequests ||
 		retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err) == aws.TrueTernary
@@ -133,7 +119,7 @@ func transient(err error) bool {
 	var api smithy.APIError
 	var garbled *smithy.DeserializationError
 	switch {
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), throttled(err), expired(err), busy(err):
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), throttled(err), refusalOf(err).temporary:
 		return true
 	case errors.As(err, &api) && api.ErrorFault() == smithy.FaultServer:
 		return true

@@ -14,6 +14,7 @@ func autoScalingService() service {
 		route:     (*Cloud).routeAutoScaling,
 		denied:    func(message string) error { return generic(http.StatusForbidden, "AccessDenied", message) },
 		throttled: func() error { return generic(http.StatusBadRequest, "Throttling", "Rate exceeded") },
+		expired:   func() error { return generic(http.StatusForbidden, "ExpiredToken", tokenExpired) },
 		failed: func() error {
 			return generic(http.StatusInternalServerError, "InternalFailure", "The request processing has failed")
 		},

@@ -43,6 +43,7 @@ func New(opts ...func(*Options)) *Cloud {
 	}
 	c.Configure(opts...)
 	c.random = rand.New(rand.NewPCG(c.options.Seed, 1))
+	c.gate.seed = c.options.Seed
 	c.gate.random = rand.New(rand.NewPCG(c.options.Seed, 2))
 	return c
 }

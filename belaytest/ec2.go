@@ -19,6 +19,7 @@ func ec2Service() service {
 		throttled: func() error {
 			return generic(http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded.")
 		},
+		expired: func() error { return generic(http.StatusBadRequest, "RequestExpired", "Request has expired.") },
 		failed: func() error {
 			return generic(http.StatusInternalServerError, "InternalError", "An internal error has occurred")
 		},

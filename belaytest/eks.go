@@ -27,6 +27,7 @@ func eksService() service {
 		throttled: func() error {
 			return reply(http.StatusTooManyRequests, &types.ThrottlingException{Message: aws.String("Rate exceeded")})
 		},
+		expired: func() error { return generic(http.StatusForbidden, "ExpiredTokenException", tokenExpired) },
 		failed: func() error {
 			return reply(http.StatusInternalServerError, &types.ServerException{Message: aws.String("Internal server error")})
 		},

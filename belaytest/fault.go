@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/belay/belay/belaytest/internal/busy"
 )
 
 // Effect is what a fault did to a call. It is also the error with which
@@ -18,6 +20,8 @@ const (
 	Failed    Effect = "failed"     // a server error, with nothing applied
 	ReplyLost Effect = "reply-lost" // a broken connection, though the call is applied
 	Crashed   Effect = "crashed"    // the calling process is dead
+	Expired   Effect = "expired"    // refused because its credentials have expired
+	GroupBusy Effect = "group-busy" // refused because a scaling activity is in progress
 )
 
 // Error implements error.
@@ -72,6 +76,15 @@ func Throttle(action string) Fault { return newFault(action, plan{refuse: Thrott
 
 // Fail answers calls with a server error, without applying them.
 func Fail(action string) Fault { return newFault(action, plan{refuse: Failed}) }
+
+// Expire refuses calls as each service does once the caller's credentials have expired:
+// ExpiredToken, EKS's ExpiredTokenException, EC2's RequestExpired, or 401 from Kubernetes.
+func Expire(action string) Fault { return newFault(action, plan{refuse: Expired}) }
+
+// Busy refuses calls with ScalingActivityInProgress. It matches only the calls for which
+// AWS documents that error: SetDesiredCapacity, TerminateInstanceInAutoScalingGroup
+// and UpdateAutoScalingGroup.
+func Busy(action string) Fault { return newFault(action, plan{refuse: GroupBusy}) }
 
 // Delay holds calls up for d before they are applied.
 func Delay(action string, d time.Duration) Fault { return newFault(action, plan{delay: d}) }
@@ -144,6 +157,9 @@ func (f Fault) Share(share float64) Fault {
 // match returns which of the call's actions the fault is about, or "".
 func (f *Fault) match(p *Process, call Call) string {
 	if (f.resource != "" && f.resource != call.Resource) || (f.process != nil && f.process != p) || (f.writes && !call.Writes) {
+		return ""
+	}
+	if f.plan.refuse == GroupBusy && !busy.Refuses(call.Action) {
 		return ""
 	}
 	if f.covers(call.Action) {

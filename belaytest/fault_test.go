@@ -3,6 +3,7 @@ package belaytest_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,8 +14,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/smithy-go"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
 )
 
 const setDesired = "autoscaling:SetDesiredCapacity"
@@ -36,13 +40,16 @@ func TestEachFaultFailsACallAsAWSWouldAndTheSDKRetries(t *testing.T) {
 		fault             belaytest.Fault
 		attempts, desired int
 	}{
-		"AccessDenied":     {belaytest.Deny(setDesired), 1, 0},
-		"not authorized":   {belaytest.AllowOnly("autoscaling:Describe*"), 1, 0},
-		"Rate exceeded":    {belaytest.Throttle("autoscaling:*"), 3, 0},
-		"StatusCode: 500":  {belaytest.Fail("*"), 3, 0},
-		"connection reset": {belaytest.LoseReply(setDesired), 3, 1},
-		"crashed":          {belaytest.CrashAfter(setDesired), 1, 1},
-		"deadline":         {belaytest.Delay(setDesired, time.Hour), 1, 0},
+		"AccessDenied":              {belaytest.Deny(setDesired), 1, 0},
+		"not authorized":            {belaytest.AllowOnly("autoscaling:Describe*"), 1, 0},
+		"Rate exceeded":             {belaytest.Throttle("autoscaling:*"), 3, 0},
+		"StatusCode: 500":           {belaytest.Fail("*"), 3, 0},
+		"connection reset":          {belaytest.LoseReply(setDesired), 3, 1},
+		"crashed":                   {belaytest.CrashAfter(setDesired), 1, 1},
+		"ExpiredToken":              {belaytest.Expire("*"), 1, 0},
+		"ScalingActivityInProgress": {belaytest.Busy("*"), 1, 0},
+		"canceled":                  {belaytest.Hang(setDesired), 1, 0},
+		"deadline":                  {belaytest.Delay(setDesired, time.Hour), 1, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			cloud := emptyWeb()
@@ -55,6 +62,49 @@ func TestEachFaultFailsACallAsAWSWouldAndTheSDKRetries(t *testing.T) {
 			require.Equal(t, c.desired == 1, cloud.Calls("*")[0].Applied, says)
 		})
 	}
+}
+
+func TestExpiredCredentialsHaveEachServicesOwnCode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud := belaytest.New()
+		cloud.Inject(belaytest.Expire("*"))
+		_, err := ec2.NewFromConfig(cloud.Config()).DescribeInstances(t.Context(), nil)
+		require.ErrorContains(t, err, "RequestExpired")
+		_, err = eks.NewFromConfig(cloud.Config()).ListNodegroups(t.Context(), &eks.ListNodegroupsInput{ClusterName: aws.String("prod")})
+		require.ErrorContains(t, err, "ExpiredTokenException")
+		_, err = cluster.New(cloud).Client().CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+		require.True(t, apierrors.IsUnauthorized(err), err)
+	})
+}
+
+func TestBusyGroupStillAnswersOtherCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud := emptyWeb()
+		cloud.Inject(belaytest.Busy("*").Once())
+		_, err := autoscaling.NewFromConfig(cloud.Config()).DescribeAutoScalingGroups(t.Context(), nil)
+		require.NoError(t, err)
+		require.Error(t, resize(t.Context(), cloud.Config(), 1))
+	})
+}
+
+func TestRepeatableCloudOrdersConcurrentCallsAndRetriesByItsSeed(t *testing.T) {
+	trace := func(seed uint64) (calls []belaytest.Call) {
+		synctest.Test(t, func(t *testing.T) {
+			cloud := emptyWeb(func(o *belaytest.Options) { o.Seed, o.Repeatable = seed, true })
+			cloud.Inject(belaytest.Throttle("*").Share(0.5))
+			var callers sync.WaitGroup
+			for desired := range int32(8) {
+				cfg := cloud.Config()
+				callers.Go(func() { _ = resize(t.Context(), cfg, desired) })
+			}
+			callers.Wait()
+			calls = cloud.Calls("*")
+		})
+		return calls
+	}
+	require.Greater(t, len(trace(1)), 8, "some calls were retried")
+	require.Equal(t, trace(1), trace(1))
+	require.NotEqual(t, trace(1), trace(2))
 }
 
 func TestFaultsCanBeNarrowedAndRemoved(t *testing.T) {

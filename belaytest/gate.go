@@ -2,9 +2,11 @@ package belaytest
 
 import (
 	"cmp"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +31,10 @@ type Call struct {
 
 // gate is what every call passes through: it picks the faults and keeps the trace.
 type gate struct {
+	seed       uint64
+	repeatable atomic.Bool
+	processes  atomic.Int64 // how many there have been
+
 	mu      sync.Mutex
 	random  *rand.Rand
 	latency time.Duration
@@ -83,13 +89,13 @@ func (g *gate) admit(p *Process, call *Call) (time.Duration, plan) {
 	g.calls = append(g.calls, call)
 
 	var sum plan
-	for _, f := range g.faults {
+	for i, f := range g.faults {
 		action := f.match(p, *call)
 		switch {
 		case action == "" || f.times <= 0:
 		case f.skip > 0:
 			f.skip--
-		case f.share >= 1 || g.random.Float64() < f.share:
+		case f.share >= 1 || g.chance(p, i) < f.share:
 			f.times--
 			if sum.refuse == "" {
 				sum.refuse, sum.late, sum.denied = f.plan.refuse, f.plan.late, action
@@ -102,6 +108,14 @@ func (g *gate) admit(p *Process, call *Call) (time.Duration, plan) {
 		}
 	}
 	return g.latency, sum
+}
+
+// chance decides whether the i-th fault, which hits a share of calls, hits this one.
+func (g *gate) chance(p *Process, i int) float64 {
+	if g.repeatable.Load() {
+		return p.draw(fmt.Sprint("fault ", i))
+	}
+	return g.random.Float64()
 }
 
 // record changes a call that is in the trace.

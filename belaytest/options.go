@@ -9,6 +9,10 @@ import (
 type Options struct {
 	// Seed decides every random choice of the cloud.
 	Seed uint64
+	// Repeatable makes a run in simulated time follow from Seed, so that a failure
+	// replays. It seeds the pauses of the SDK's retries, by setting aws.Config.Retryer,
+	// and adds up to a millisecond to each call, so that concurrent calls keep one order.
+	Repeatable bool
 	// Latency is how long each call takes. Zero means 50 ms: in simulated time
 	// the SDK's waiters spin for ever at their deadline if calls take none.
 	Latency time.Duration
@@ -85,4 +89,5 @@ func (c *Cloud) Configure(opts ...func(*Options)) {
 	o.DetachTime = cmp.Or(o.DetachTime, 30*time.Second)
 	o.NodegroupUpdateTime = cmp.Or(o.NodegroupUpdateTime, 10*time.Minute)
 	c.gate.setLatency(o.Latency)
+	c.gate.repeatable.Store(o.Repeatable)
 }

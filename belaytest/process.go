@@ -10,6 +10,7 @@ import (
 // made from it die together when it crashes, while other processes carry on.
 type Process struct {
 	cloud   *Cloud
+	serial  int64
 	crashed chan struct{}
 	crash   func()
 }
@@ -17,7 +18,7 @@ type Process struct {
 // NewProcess returns a live process.
 func (c *Cloud) NewProcess() *Process {
 	crashed := make(chan struct{})
-	return &Process{cloud: c, crashed: crashed, crash: sync.OnceFunc(func() { close(crashed) })}
+	return &Process{cloud: c, serial: c.gate.processes.Add(1), crashed: crashed, crash: sync.OnceFunc(func() { close(crashed) })}
 }
 
 // Crash makes every call of the process fail from now on, and change nothing. To
@@ -35,7 +36,7 @@ func (p *Process) Crashed() <-chan struct{} { return p.crashed }
 // or one that matches an [Effect], which the service turns into its own kind of
 // error. After [ApplyLate], apply runs when Serve has returned.
 func (p *Process) Serve(ctx context.Context, call Call, apply func(stale time.Duration) error) error {
-	if err := p.wait(ctx, 0); err != nil {
+	if err := p.wait(ctx, p.stagger(call)); err != nil {
 		return err
 	}
 	g := &p.cloud.gate

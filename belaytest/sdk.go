@@ -20,6 +20,7 @@ func (p *Process) Config() aws.Config {
 	return aws.Config{
 		Region:       region,
 		BaseEndpoint: aws.String("http://127.0.0.1:1"),
+		Retryer:      p.retryer(),
 		HTTPClient:   noNetwork{},
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 			return aws.Credentials{AccessKeyID: "belaytest", SecretAccessKey: "belaytest"}, nil

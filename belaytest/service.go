@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -26,6 +27,7 @@ type service struct {
 	denied    func(message string) error
 	throttled func() error
 	failed    func() error
+	expired   func() error
 }
 
 func serviceOf(id string) (service, bool) {
@@ -41,6 +43,8 @@ func serviceOf(id string) (service, bool) {
 	}
 	return service{}, false
 }
+
+const tokenExpired = "The security token included in the request is expired"
 
 // route is one input bound to its handler.
 type route struct {
@@ -87,6 +91,10 @@ func (s service) render(err error) error {
 		return s.throttled()
 	case errors.Is(err, Failed):
 		return s.failed()
+	case errors.Is(err, Expired):
+		return s.expired()
+	case errors.Is(err, GroupBusy):
+		return reply(http.StatusBadRequest, &astypes.ScalingActivityInProgressFault{Message: aws.String("Scaling activity is in progress and blocks this action")})
 	case errors.Is(err, ReplyLost):
 		return &smithyhttp.RequestSendError{Err: &net.OpError{Op: "read", Net: "tcp", Err: syscall.ECONNRESET}}
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):

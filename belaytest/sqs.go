@@ -28,6 +28,7 @@ func sqsService() service {
 		route:     (*Cloud).routeSQS,
 		denied:    func(message string) error { return generic(http.StatusForbidden, "AccessDenied", message) },
 		throttled: func() error { return generic(http.StatusBadRequest, "RequestThrottled", "Request is throttled") },
+		expired:   func() error { return generic(http.StatusForbidden, "ExpiredToken", tokenExpired) },
 		failed: func() error {
 			return generic(http.StatusInternalServerError, "InternalError", "We encountered an internal error")
 		},

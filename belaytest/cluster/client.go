@@ -94,6 +94,8 @@ func (r *request) fail(err error) (*http.Response, error) {
 	switch {
 	case errors.Is(err, belaytest.Denied):
 		err = r.forbidden()
+	case errors.Is(err, belaytest.Expired):
+		err = apierrors.NewUnauthorized("Unauthorized")
 	case errors.Is(err, belaytest.Failed):
 		err = apierrors.NewInternalError(errors.New("etcdserver: request timed out"))
 	case errors.Is(err, belaytest.Throttled):

@@ -103,13 +103,13 @@ func (h *Handle) Complete(ctx context.Context, result Result) (err error) {
 	if err := result.cleanFinal(); err != nil {
 		return err
 	}
-	return h.finish(ctx, result)
+	return h.completeAndStop(ctx, result)
 }
 
-func (h *Handle) finish(ctx context.Context, result Result) error {
+func (h *Handle) completeAndStop(ctx context.Context, result Result) error {
 	defer h.Stop()
-	if over := h.over(); isLost(over) {
-		return over
+	if endCause := h.endCause(); isLost(endCause) {
+		return endCause
 	}
 	ctx, cancel := poll.WithTimeout(ctx, h.options.CompleteTimeout)
 	defer cancel()
@@ -125,8 +125,8 @@ func (h *Handle) completion(result Result) func(context.Context) error {
 		err := h.keeper.complete(ctx, h.op, h.action, result)
 		if isLost(err) && perhapsSent {
 			// The attempt whose reply we missed has ended it, unless its time ran out first.
-			if over := h.over(); isLost(over) && !notActive(over) {
-				return over
+			if endCause := h.endCause(); isLost(endCause) && !notActive(endCause) {
+				return endCause
 			}
 			return nil
 		}
@@ -140,7 +140,7 @@ const callTimeout = 10 * time.Second
 
 // firstBeat proves that the action is active, and returns when the beat was sent.
 func (h *Handle) firstBeat(ctx context.Context) (time.Time, error) {
-	ctx, cancel := poll.WithTimeout(ctx, min(h.pace.atLeast(), 2*time.Minute))
+	ctx, cancel := poll.WithTimeout(ctx, min(h.pace.sureTimeout(), 2*time.Minute))
 	defer cancel()
 	return h.beatUntil(ctx, func(err error) bool { return !belay.Retryable(err) })
 }
@@ -179,7 +179,7 @@ func (h *Handle) nextBeat(last time.Time) (time.Time, error) {
 // beatUntil tries to beat until that works, fails for good, or ctx ends. It paces
 // itself, since poll's pauses know nothing of the hook's timeout.
 func (h *Handle) beatUntil(ctx context.Context, final func(error) bool) (sent time.Time, err error) {
-	room := max(h.pace.atLeast()-h.pace.interval, h.pace.atLeast()/10) // for retries, once a beat is due
+	room := max(h.pace.sureTimeout()-h.pace.interval, h.pace.sureTimeout()/10) // for retries, once a beat is due
 	longest := min(room/10, 15*time.Second)
 	pauses := poll.NewBackoff(h.op.String(), min(longest, 500*time.Millisecond), longest)
 	var last error
@@ -201,8 +201,8 @@ func (h *Handle) beatUntil(ctx context.Context, final func(error) bool) (sent ti
 	return sent, err
 }
 
-// over returns why this hold has ended by itself, or nil if it has not.
-func (h *Handle) over() error {
+// endCause returns why this hold has ended by itself, or nil if it has not.
+func (h *Handle) endCause() error {
 	if err := h.failure.Load(); err != nil {
 		return *err
 	}

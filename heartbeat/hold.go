@@ -43,7 +43,7 @@ func (k *Keeper) Hold(ctx context.Context, action Action, work func(context.Cont
 		return h.failed(ctx, err)
 	}
 	// Work that is done deserves its completion, even if ctx has just ended.
-	if err := h.finish(context.WithoutCancel(ctx), Continue); err != nil {
+	if err := h.completeAndStop(context.WithoutCancel(ctx), Continue); err != nil {
 		return h.notCompleted(err)
 	}
 	return nil
@@ -51,9 +51,9 @@ func (k *Keeper) Hold(ctx context.Context, action Action, work func(context.Cont
 
 // failed ends a hold whose work returned an error.
 func (h *Handle) failed(ctx context.Context, cause error) error {
-	if over := h.over(); h.ctx.Err() != nil {
-		cause = interrupted(h.ctx, over, cause)
-		if isLost(over) {
+	if endCause := h.endCause(); h.ctx.Err() != nil {
+		cause = interrupted(h.ctx, endCause, cause)
+		if isLost(endCause) {
 			return cause
 		}
 	}
@@ -77,8 +77,8 @@ func (h *Handle) failed(ctx context.Context, cause error) error {
 
 // interrupted puts why the hold ended ahead of the work's error, which is often
 // just "context canceled".
-func interrupted(ctx context.Context, over, work error) error {
-	err := cmp.Or(over, errclass.Stopped(ctx, nil))
+func interrupted(ctx context.Context, endCause, work error) error {
+	err := cmp.Or(endCause, errclass.Stopped(ctx, nil))
 	if errors.Is(work, ctx.Err()) && errors.Unwrap(work) == nil {
 		return errclass.New(err.Error(), belay.Retryable(err), err, work)
 	}

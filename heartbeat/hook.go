@@ -20,9 +20,9 @@ import (
 const (
 	// shortestTimeout is the least that AWS allows a hook.
 	shortestTimeout = 30 * time.Second
-	// lookupTimeout is short because the action's clock runs while its hook is looked up.
-	lookupTimeout = 5 * time.Second
-	lookupLasts   = time.Minute
+	// describeTimeout is short because the action's clock runs while its hook is described.
+	describeTimeout = 5 * time.Second
+	describeLasts   = time.Minute
 )
 
 // timeouts are a hook's, or zero where they are unknown.
@@ -34,26 +34,26 @@ type pace struct {
 	interval time.Duration
 }
 
-// paceFor settles an action's interval against its hook.
+// paceFor checks an action's interval against its hook.
 func (k *Keeper) paceFor(ctx context.Context, op *observe.Op, a Action, o HoldOptions) (pace, error) {
 	p := pace{timeouts{heartbeat: o.HookTimeout}, o.Interval}
 	if p.heartbeat == 0 {
-		p.timeouts = k.lookUp(ctx, op, a)
+		p.timeouts = k.hookTimeouts(ctx, op, a)
 	}
 	if p.global == 0 {
 		p.global = min(100*min(p.heartbeat, time.Hour), 48*time.Hour)
 	}
 	switch {
 	case p.interval == 0:
-		p.interval = max(p.atLeast()/3, time.Millisecond)
+		p.interval = max(p.sureTimeout()/3, time.Millisecond)
 	case p.heartbeat > 0 && p.interval >= p.heartbeat:
 		return p, errclass.Invalid("Interval", fmt.Sprintf("%s is not below the hook's timeout of %s", p.interval, p.heartbeat))
 	}
 	return p, nil
 }
 
-// atLeast returns a time that a beat is sure to buy.
-func (p pace) atLeast() time.Duration {
+// sureTimeout returns a time that a beat is sure to buy.
+func (p pace) sureTimeout() time.Duration {
 	if p.heartbeat > 0 {
 		return p.heartbeat
 	}
@@ -69,9 +69,9 @@ type hookCache struct {
 }
 
 type hookEntry struct {
-	expires time.Time
-	turn    chan struct{} // held while the fields below are used
-	settled bool
+	expires   time.Time
+	turn      chan struct{} // held while the fields below are used
+	described bool
 	timeouts
 }
 
@@ -86,13 +86,13 @@ func (c *hookCache) entry(key hookKey) *hookEntry {
 		c.entries = map[hookKey]*hookEntry{}
 	}
 	maps.DeleteFunc(c.entries, func(_ hookKey, e *hookEntry) bool { return !now.Before(e.expires) })
-	c.entries[key] = &hookEntry{expires: now.Add(lookupLasts), turn: make(chan struct{}, 1)}
+	c.entries[key] = &hookEntry{expires: now.Add(describeLasts), turn: make(chan struct{}, 1)}
 	return c.entries[key]
 }
 
-// lookUp returns the timeouts of an action's hook. It never fails, since beats
+// hookTimeouts returns the timeouts of an action's hook. It never fails, since beats
 // matter more than knowing their best pace.
-func (k *Keeper) lookUp(ctx context.Context, op *observe.Op, a Action) timeouts {
+func (k *Keeper) hookTimeouts(ctx context.Context, op *observe.Op, a Action) timeouts {
 	e := k.hooks.entry(hookKey{a.Group, a.Hook})
 	select {
 	case e.turn <- struct{}{}:
@@ -100,10 +100,10 @@ func (k *Keeper) lookUp(ctx context.Context, op *observe.Op, a Action) timeouts 
 	case <-ctx.Done():
 		return timeouts{}
 	}
-	if !e.settled {
+	if !e.described {
 		var err error
 		e.timeouts, err = k.describeHook(ctx, op, a)
-		if e.settled = ctx.Err() == nil; e.settled && err != nil {
+		if e.described = ctx.Err() == nil; e.described && err != nil {
 			op.Warn(ctx, "can't read the hook's timeouts, so the work has no deadline", err)
 		}
 	}
@@ -111,7 +111,7 @@ func (k *Keeper) lookUp(ctx context.Context, op *observe.Op, a Action) timeouts 
 }
 
 func (k *Keeper) describeHook(ctx context.Context, op *observe.Op, a Action) (found timeouts, err error) {
-	ctx, cancel := poll.WithTimeout(ctx, lookupTimeout)
+	ctx, cancel := poll.WithTimeout(ctx, describeTimeout)
 	defer cancel()
 	err = poll.Retry(ctx, op, func(ctx context.Context) error {
 		in := &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &a.Group, LifecycleHookNames: []string{a.Hook}}

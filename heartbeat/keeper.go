@@ -57,7 +57,7 @@ type Options struct {
 }
 
 // Keeper holds lifecycle actions. It is safe for concurrent use. Share one, so
-// that holds under the same hook look its timeouts up once.
+// that holds under the same hook read its timeouts once.
 type Keeper struct {
 	client   API
 	observer observe.Observer

@@ -18,7 +18,7 @@ type lookup struct {
 	err   error
 }
 
-func (r *run) lookUp(ctx context.Context, messages []Message, tags *lookup) {
+func (r *responder) lookUp(ctx context.Context, messages []Message, tags *lookup) {
 	defer close(tags.done)
 	var ids []string
 	for _, m := range messages {
@@ -40,22 +40,22 @@ func (r *run) lookUp(ctx context.Context, messages []Message, tags *lookup) {
 }
 
 // handleMessage handles a message's notices side by side.
-func (r *run) handleMessage(ctx context.Context, m Message, tags *lookup) fate {
+func (r *responder) handleMessage(ctx context.Context, m Message, tags *lookup) disposition {
 	if m.Err != nil {
 		r.op.Warn(ctx, fmt.Sprintf("cannot understand message %s", m.ID), m.Err)
 		return r.discard(r.options.DeleteUnreadable)
 	}
-	fates := make([]fate, len(m.Notices), len(m.Notices)+1)
+	dispositions := make([]disposition, len(m.Notices), len(m.Notices)+1)
 	var notices sync.WaitGroup
 	for i, n := range m.Notices {
-		notices.Go(func() { fates[i] = r.handleNotice(ctx, n, tags) })
+		notices.Go(func() { dispositions[i] = r.handleNotice(ctx, n, tags) })
 	}
 	notices.Wait()
-	return slices.Max(append(fates, r.discard(true)))
+	return slices.Max(append(dispositions, r.discard(true)))
 }
 
-// discard is the fate of a message that the handler has no more use for.
-func (r *run) discard(remove bool) fate {
+// discard is the disposition of a message that the handler has no more use for.
+func (r *responder) discard(remove bool) disposition {
 	if remove && !r.options.DryRun {
 		return deleted
 	}
@@ -63,7 +63,7 @@ func (r *run) discard(remove bool) fate {
 }
 
 // handleNotice responds to a notice if it is in scope.
-func (r *run) handleNotice(ctx context.Context, n Notice, tags *lookup) fate {
+func (r *responder) handleNotice(ctx context.Context, n Notice, tags *lookup) disposition {
 	place := r.scope.place(n)
 	if place == undecided {
 		<-tags.done
@@ -79,22 +79,22 @@ func (r *run) handleNotice(ctx context.Context, n Notice, tags *lookup) fate {
 	case foreign:
 		r.report(ctx, StepSkip, n, "out of scope")
 		return r.discard(r.options.DeleteForeign)
-	case vanished:
+	case forgotten:
 		r.report(ctx, StepSkip, n, "instance is gone")
 		return deleted
 	default:
 		// A duplicate shares the response to the first copy, and so its hold.
 		shared, _, _ := r.responses.Do(n.key(), func() (any, error) { return r.respond(ctx, n), nil })
-		return shared.(fate)
+		return shared.(disposition)
 	}
 }
 
-func (r *run) report(ctx context.Context, step belay.Step, n Notice, message string) {
+func (r *responder) report(ctx context.Context, step belay.Step, n Notice, message string) {
 	r.op.Emit(ctx, belay.Event{Step: step, Resource: n.resource(), Message: string(n.Kind) + " notice: " + message, Detail: n})
 }
 
 // fail reports a notice that was not handled, unless that is because Run is ending.
-func (r *run) fail(ctx context.Context, n Notice, f fate, err error) fate {
+func (r *responder) fail(ctx context.Context, n Notice, f disposition, err error) disposition {
 	if ctx.Err() != nil {
 		return released
 	}

@@ -58,7 +58,7 @@ type Handler struct {
 	keeper       *heartbeat.Keeper
 	observer     observe.Observer
 
-	current atomic.Pointer[run]
+	current atomic.Pointer[responder]
 }
 
 // New returns a handler, or an error that matches [belay.ErrInvalid]. It makes no
@@ -86,14 +86,14 @@ func New(source Source, scope Scope, funcs Funcs, opts ...func(*Options)) (*Hand
 	}, nil
 }
 
-// run is the state of one call to Run.
-type run struct {
+// responder is the state of one call to Run.
+type responder struct {
 	*Handler
-	op      *observe.Op
-	inboxes []*inbox
+	op        *observe.Op
+	receivers []*receiver
 
 	responses          singleflight.Group // by the notice's key
-	jobs               jobs
+	merger             merger
 	stopping, starting slots
 	handled            recent // by the notice's key
 	worked             recent // by instance
@@ -108,12 +108,12 @@ func (h *Handler) Run(ctx context.Context) (err error) {
 	ctx, op := h.observer.Begin(ctx, "handle notices", belay.Resource{}, h.options.OnEvent)
 	defer op.End(ctx, &err)
 
-	r := &run{Handler: h, op: op, jobs: jobs{byInstance: map[string]*job{}}}
+	r := &responder{Handler: h, op: op, merger: merger{byInstance: map[string]*instanceWork{}}}
 	// A notice can take all of Lead to get past Arrive.
-	r.jobs.news.lasts = h.options.Lead + remember
+	r.merger.latestEvents.lasts = h.options.Lead + remember
 	r.stopping.limit, r.starting.limit = h.options.Concurrency, h.options.Concurrency
 	for _, source := range h.sources {
-		r.inboxes = append(r.inboxes, newInbox(r, source))
+		r.receivers = append(r.receivers, newReceiver(r, source))
 	}
 	if !h.current.CompareAndSwap(nil, r) {
 		return errclass.New("the handler is running already", false, belay.ErrConflict)
@@ -123,11 +123,11 @@ func (h *Handler) Run(ctx context.Context) (err error) {
 		return err
 	}
 
-	inboxes, ctx := errgroup.WithContext(ctx)
-	for _, in := range r.inboxes {
-		inboxes.Go(func() error { return in.serve(ctx) })
+	receivers, ctx := errgroup.WithContext(ctx)
+	for _, in := range r.receivers {
+		receivers.Go(func() error { return in.serve(ctx) })
 	}
-	return inboxes.Wait()
+	return receivers.Wait()
 }
 
 // checkEC2 finds a missing permission now, and not when an instance depends on it.
@@ -150,8 +150,8 @@ func (h *Handler) Health() error {
 	if r == nil {
 		return errors.New("the handler is not running")
 	}
-	for _, in := range r.inboxes {
-		if err := in.trouble.Load(); err != nil && *err != nil {
+	for _, in := range r.receivers {
+		if err := in.lastErr.Load(); err != nil && *err != nil {
 			return *err
 		}
 	}

@@ -18,8 +18,8 @@ const (
 	actionPoll = 10 * time.Second
 )
 
-// holding is how one attempt at a hold went.
-type holding struct {
+// holdResult is how one attempt at a hold went.
+type holdResult struct {
 	notice     Notice // with the action's deadline, if it started
 	err        error
 	started    bool
@@ -28,13 +28,13 @@ type holding struct {
 }
 
 // respondUnderHold starts nothing for the repeat of a finished action, which can't be held.
-func (r *run) respondUnderHold(ctx context.Context, n Notice) fate {
-	h := r.hold(ctx, n, r.perform)
+func (r *responder) respondUnderHold(ctx context.Context, n Notice) disposition {
+	h := r.hold(ctx, n, r.arriveAndWork)
 	// A token shows that the action has begun. The metadata service gives none, and
 	// tells of a termination as soon as the group has decided on it.
 	if n.Token == "" && n.Kind == KindTerminate && !n.MayReturn() {
 		if !h.started && !errors.Is(h.err, heartbeat.ErrExpired) && !r.handled.has(n.key()) && ctx.Err() == nil {
-			h = r.workAhead(ctx, n, h.err)
+			h = r.workBeforeHold(ctx, n, h.err)
 		}
 		if h.err == nil {
 			r.handled.add(n.key())
@@ -56,12 +56,12 @@ func (r *run) respondUnderHold(ctx context.Context, n Notice) fate {
 		// Delivered again any sooner, the message would start the beats again.
 		return r.fail(ctx, n, parked, h.err)
 	}
-	return r.giveUp(ctx, n, h.unfinished)
+	return r.completeTimedOut(ctx, n, h.unfinished)
 }
 
 // hold runs work under n's action, and completes that if work succeeds.
-func (r *run) hold(ctx context.Context, n Notice, work Func) holding {
-	h := holding{notice: n}
+func (r *responder) hold(ctx context.Context, n Notice, work Func) holdResult {
+	h := holdResult{notice: n}
 	h.err = r.keeper.Hold(ctx, n.Action(), func(held context.Context) error {
 		h.started, h.notice.Deadline = true, r.hookDeadline(held, n)
 		h.unfinished = work(held, h.notice)
@@ -71,10 +71,10 @@ func (r *run) hold(ctx context.Context, n Notice, work Func) holding {
 	return h
 }
 
-// workAhead does the work of an action that can't be held yet, and perhaps never
+// workBeforeHold does the work of an action that can't be held yet, and perhaps never
 // can. Beside that it keeps trying the hold. Work that is unfinished by then starts
 // again under it, since only now is its deadline known.
-func (r *run) workAhead(ctx context.Context, n Notice, why error) holding {
+func (r *responder) workBeforeHold(ctx context.Context, n Notice, why error) holdResult {
 	r.op.Emit(ctx, belay.Event{
 		Step: belay.StepWarn, Resource: n.resource(), Err: why, Detail: n,
 		Message: "working unheld until hook " + n.Hook + " of group " + n.Group + " can be held",
@@ -83,16 +83,16 @@ func (r *run) workAhead(ctx context.Context, n Notice, why error) holding {
 	unheld, stop := context.WithCancel(ctx)
 	defer stop()
 	done := make(chan error, 1)
-	go func(n Notice) { done <- r.perform(unheld, n) }(n)
+	go func(n Notice) { done <- r.arriveAndWork(unheld, n) }(n)
 	adopt := func(held context.Context, n Notice) error {
 		stop()
 		if err := <-done; !errors.Is(err, context.Canceled) {
 			return err
 		}
-		return r.perform(held, n)
+		return r.arriveAndWork(held, n)
 	}
 
-	h := holding{notice: n, err: why}
+	h := holdResult{notice: n, err: why}
 	for began := time.Now(); time.Since(began) < actionWait && poll.Sleep(ctx, poll.Jitter(n.InstanceID, actionPoll)); {
 		n.Time = time.Now() // which the global timeout counts from
 		if h = r.hold(ctx, n, adopt); h.started {
@@ -107,10 +107,10 @@ func (r *run) workAhead(ctx context.Context, n Notice, why error) holding {
 	return h
 }
 
-func (r *run) forward(o *heartbeat.HoldOptions) { o.OnEvent = r.op.Forward }
+func (r *responder) forward(o *heartbeat.HoldOptions) { o.OnEvent = r.op.Forward }
 
 // hookDeadline is when the instance goes ahead, as far as is known.
-func (r *run) hookDeadline(held context.Context, n Notice) time.Time {
+func (r *responder) hookDeadline(held context.Context, n Notice) time.Time {
 	deadline, known := held.Deadline()
 	if own := time.Now().Add(r.timeout(n)); r.timeoutResult(n) != heartbeat.Leave && (!known || own.Before(deadline)) {
 		return own
@@ -118,8 +118,8 @@ func (r *run) hookDeadline(held context.Context, n Notice) time.Time {
 	return deadline
 }
 
-// giveUp ends an action whose time is up as the options say.
-func (r *run) giveUp(ctx context.Context, n Notice, cause error) fate {
+// completeTimedOut ends an action whose time is up as the options say.
+func (r *responder) completeTimedOut(ctx context.Context, n Notice, cause error) disposition {
 	limited, cancel := poll.WithTimeout(ctx, r.options.Visibility)
 	defer cancel()
 	err := poll.Retry(limited, r.op, func(ctx context.Context) error {
@@ -132,7 +132,7 @@ func (r *run) giveUp(ctx context.Context, n Notice, cause error) fate {
 }
 
 // timeoutResult is how n's action ends once its time is up.
-func (r *run) timeoutResult(n Notice) heartbeat.Result {
+func (r *responder) timeoutResult(n Notice) heartbeat.Result {
 	if n.Kind == KindLaunch {
 		return r.options.LaunchTimeoutResult
 	}

@@ -27,7 +27,7 @@ type MetadataAPI interface {
 
 // MetadataOptions configures [NewMetadata].
 type MetadataOptions struct {
-	// Interval is the time between looks. Zero means 5 s.
+	// Interval is the time between polls. Zero means 5 s.
 	Interval time.Duration
 	// Group and Hook name this instance's terminate hook, which the metadata service
 	// doesn't. Without them the work still runs when the group gives the instance

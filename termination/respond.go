@@ -12,12 +12,12 @@ import (
 const (
 	// lastChance is the time given to a notice that arrives after its deadline.
 	lastChance = time.Minute
-	// staleStop is how late word of a stop may be, before the instance may well be serving again.
+	// staleStop is how late a notice of a stop may be, before the instance may well be serving again.
 	staleStop = 10 * time.Minute
 )
 
-// respond sees one notice through, and returns the fate of its message.
-func (r *run) respond(ctx context.Context, n Notice) fate {
+// respond sees one notice through, and returns the disposition of its message.
+func (r *responder) respond(ctx context.Context, n Notice) disposition {
 	switch {
 	case n.Hook != "" && !r.options.DryRun:
 		return r.respondUnderHold(ctx, n)
@@ -28,7 +28,7 @@ func (r *run) respond(ctx context.Context, n Notice) fate {
 		r.report(ctx, StepSkip, n, "too old to act on")
 		return deleted
 	}
-	if err := r.perform(ctx, n); err != nil {
+	if err := r.arriveAndWork(ctx, n); err != nil {
 		return r.fail(ctx, n, left, err)
 	}
 	if n.Kind != KindMaintenance { // which may be moved, and then moved back
@@ -38,8 +38,8 @@ func (r *run) respond(ctx context.Context, n Notice) fate {
 	return deleted
 }
 
-// perform calls the caller's two functions, and retries each until n's time is up.
-func (r *run) perform(ctx context.Context, n Notice) error {
+// arriveAndWork calls the caller's two functions, and retries each until n's time is up.
+func (r *responder) arriveAndWork(ctx context.Context, n Notice) error {
 	ctx, cancel := poll.WithTimeout(ctx, r.timeout(n))
 	defer cancel()
 
@@ -54,7 +54,7 @@ func (r *run) perform(ctx context.Context, n Notice) error {
 	return err
 }
 
-func (r *run) doWork(ctx context.Context, n Notice) error {
+func (r *responder) doWork(ctx context.Context, n Notice) error {
 	// A slot is taken for each attempt, so that work that keeps failing blocks no other.
 	attempts := func(ctx context.Context, pool *slots) error {
 		return r.retry(ctx, n, func(ctx context.Context) error {
@@ -67,7 +67,7 @@ func (r *run) doWork(ctx context.Context, n Notice) error {
 	if n.Kind == KindLaunch {
 		return attempts(ctx, &r.starting)
 	}
-	err := r.jobs.do(ctx, n, func(ctx context.Context) error { return attempts(ctx, &r.stopping) })
+	err := r.merger.do(ctx, n, func(ctx context.Context) error { return attempts(ctx, &r.stopping) })
 	if err == nil {
 		r.worked.add(n.InstanceID)
 	}
@@ -76,7 +76,7 @@ func (r *run) doWork(ctx context.Context, n Notice) error {
 
 // retry takes any error for passing. Even a denial may be put right while the
 // instance is held, and giving up would only lose the instance sooner.
-func (r *run) retry(ctx context.Context, n Notice, call func(context.Context) error) error {
+func (r *responder) retry(ctx context.Context, n Notice, call func(context.Context) error) error {
 	// Its events are to name the instance, which the run's own operation doesn't.
 	op := r.observer.Reporter("handle notices", n.resource(), r.op.Forward)
 	return poll.Retry(ctx, op, func(ctx context.Context) error {
@@ -92,12 +92,12 @@ func (r *run) retry(ctx context.Context, n Notice, call func(context.Context) er
 }
 
 // deferred reports whether n is only to be handed over: SQS can't hold it for weeks.
-func (r *run) deferred(n Notice) bool {
+func (r *responder) deferred(n Notice) bool {
 	return n.Cancelled || (n.Kind == KindMaintenance && time.Until(n.Deadline) > r.options.Lead)
 }
 
 // timeout is how long the response to n may take from now.
-func (r *run) timeout(n Notice) time.Duration {
+func (r *responder) timeout(n Notice) time.Duration {
 	switch left := time.Until(n.Deadline); {
 	case n.Kind == KindLaunch:
 		return r.options.LaunchTimeout

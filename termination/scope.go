@@ -79,7 +79,7 @@ const (
 	undecided placement = iota // the instance's tags would tell
 	ours
 	foreign
-	vanished // EC2 has forgotten the instance, so there is nothing for anyone to do
+	forgotten // EC2 has forgotten the instance, so there is nothing for anyone to do
 )
 
 // place decides from the notice alone, if it can.
@@ -106,7 +106,7 @@ func (s Scope) placeByTags(n Notice, known tagsByID) (placement, error) {
 	tags, listed := known[n.InstanceID]
 	switch {
 	case !listed && time.Since(n.Time) > longGone:
-		return vanished, nil
+		return forgotten, nil
 	case !listed:
 		return undecided, errUnlisted
 	case slices.Contains(s.Groups, tags[groupTag]):

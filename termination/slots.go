@@ -70,22 +70,22 @@ func (s *slots) enter(t *ticket) {
 
 // wait returns once t is admitted or ctx ends. It makes room once t is urgent.
 func (s *slots) wait(ctx context.Context, t *ticket) {
-	pressing := time.NewTimer(time.Until(t.deadline) - urgent)
-	defer pressing.Stop()
+	becomesUrgent := time.NewTimer(time.Until(t.deadline) - urgent)
+	defer becomesUrgent.Stop()
 	for {
 		select {
 		case <-t.admitted:
 			return
 		case <-ctx.Done():
 			return
-		case <-pressing.C:
+		case <-becomesUrgent.C:
 			s.displaceFor(t)
 		}
 	}
 }
 
 // displaceFor stops the work that has the most time, if t still waits and has much less.
-// Drains that wait hours on a budget must not cost a Spot instance its two minutes.
+// Drains that wait hours on a PodDisruptionBudget must not cost a Spot instance its two minutes.
 func (s *slots) displaceFor(t *ticket) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

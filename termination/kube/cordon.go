@@ -38,7 +38,7 @@ func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termina
 		o.LoadBalancerDelay = 0 // it was meant for drains, and is invalid without the label
 	}
 
-	key, doomed := owner(drain.ReadMark(node), n, action)
+	key, doomed := cordonOwner(drain.ReadMark(node), n, action)
 	h.pin(o, node, key)
 	o.Doomed, o.KeepOnFailure, o.ExpireAfter = doomed, true, 0
 	return func(set *drain.DrainOptions) { *set = *o }, nil
@@ -50,11 +50,11 @@ func (h *Handler) pin(o *drain.DrainOptions, node *corev1.Node, key string) {
 	o.DryRun, o.OnEvent = h.options.DryRun, h.onEvent
 }
 
-// owner says whose a notice's cordon is. A doomed node's takes over any other and
+// cordonOwner says whose a notice's cordon is. A doomed node's takes over any other and
 // is never lifted, so it is kept for instances that won't be back, and for drains
 // that can't wait for somebody else's cordon. The rest share a cordon of ours that
 // they find, since one key can't take over from another without lifting it.
-func owner(found drain.Mark, n termination.Notice, action Action) (key string, doomed bool) {
+func cordonOwner(found drain.Mark, n termination.Notice, action Action) (key string, doomed bool) {
 	advance := n.Kind == termination.KindMaintenance || n.Kind == termination.KindRebalance
 	switch {
 	case found.Doomed && found.Cordoned, !advance && !n.MayReturn():
@@ -66,11 +66,11 @@ func owner(found drain.Mark, n termination.Notice, action Action) (key string, d
 	}
 	// Nothing but a doomed node's cordon can replace a mark that is unreadable.
 	unreadable := found.State == belay.MarkUnreadable && !found.Cordoned
-	return keyNotice, !advance && (unreadable || (action == ActionDrain && foreign(found)))
+	return keyNotice, !advance && (unreadable || (action == ActionDrain && foreignCordon(found)))
 }
 
-// foreign reports whether the Node is under a cordon that another owner answers for.
-func foreign(found drain.Mark) bool {
+// foreignCordon reports whether the Node is under a cordon that another owner answers for.
+func foreignCordon(found drain.Mark) bool {
 	standing := found.Cordoned && found.State != belay.MarkAbandoned
 	return standing && !found.HasKey(keyNotice) && !found.HasKey(keyMaintenance)
 }

@@ -2,7 +2,7 @@
 // instance's Node, cordons it at once, takes it out of load balancers, drains it
 // within the notice's deadline, and records Events.
 //
-// It does not promise that pods stop cleanly: disruption budgets hold even when a
+// It does not promise that pods stop cleanly: PodDisruptionBudgets hold even when a
 // Spot instance is about to go, unless [Options.Drain] forces them. Pods with no
 // controller or with emptyDir data are evicted, since the node goes anyway.
 //

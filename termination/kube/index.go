@@ -64,8 +64,8 @@ func (x index) node(instance string) *corev1.Node {
 	return slices.MaxFunc(x[instance], func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 }
 
-// prove is node for an index of every Node, and fails if one of them might be the instance's.
-func (x index) prove(instance string) (*corev1.Node, error) {
+// nodeOrNone is node for an index of every Node, and fails if one of them might be the instance's.
+func (x index) nodeOrNone(instance string) (*corev1.Node, error) {
 	node := x.node(instance)
 	if doubt := x.node(unidentified); node == nil && doubt != nil {
 		return nil, fmt.Errorf("no node names instance %s, but node %s %w", instance, doubt.Name, errUnidentified)

@@ -51,31 +51,33 @@ func (m Maintenance) is(n termination.Notice) bool {
 	return n.ID == recordedPrefix+m.event && n.Deadline.Equal(m.Start)
 }
 
-// near reports whether the event is a reason for its Node to be cordoned.
-func (h *Handler) near(m Maintenance) bool {
+// withinLead reports whether the event is a reason for its Node to be cordoned.
+func (h *Handler) withinLead(m Maintenance) bool {
 	return m.State != MaintenanceCancelled && time.Until(m.Start) <= h.options.Lead
 }
 
 // pending reports whether the event is still to be acted on.
-func (h *Handler) pending(m Maintenance) bool { return m.State == MaintenanceScheduled && h.near(m) }
+func (h *Handler) pending(m Maintenance) bool {
+	return m.State == MaintenanceScheduled && h.withinLead(m)
+}
 
-// calledOff reports whether n is from a record that has been cancelled, moved or
+// withdrawn reports whether n is from a record that has been cancelled, moved or
 // removed, or is past its window.
-func (h *Handler) calledOff(node *corev1.Node, n termination.Notice) bool {
-	stands := func(m Maintenance) bool { return m.is(n) && h.near(m) && m.age() < window }
+func (h *Handler) withdrawn(node *corev1.Node, n termination.Notice) bool {
+	stands := func(m Maintenance) bool { return m.is(n) && h.withinLead(m) && m.age() < window }
 	return recorded(n) && !slices.ContainsFunc(readSchedule(node).events, stands)
 }
 
-// untilCalledOff returns a context that ends with the cause SkipWork once n is called
-// off. Lifting the cordon would stop a drain too, but it may be another notice's.
-func (h *Handler) untilCalledOff(ctx context.Context, n termination.Notice) (_ context.Context, stop func()) {
+// untilWithdrawn returns a context that ends with the cause SkipWork once n is
+// withdrawn. Lifting the cordon would stop a drain too, but it may be another notice's.
+func (h *Handler) untilWithdrawn(ctx context.Context, n termination.Notice) (_ context.Context, stop func()) {
 	if !recorded(n) {
 		return ctx, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		off := func(node *corev1.Node, _ bool) bool { return node != nil && h.calledOff(node, n) }
+		off := func(node *corev1.Node, _ bool) bool { return node != nil && h.withdrawn(node, n) }
 		if h.nodes.await(ctx, n.InstanceID, off) != nil {
 			cancel(termination.SkipWork)
 		}
@@ -83,13 +85,15 @@ func (h *Handler) untilCalledOff(ctx context.Context, n termination.Notice) (_ c
 	return ctx, func() { cancel(nil); watcher.Wait() }
 }
 
-// needless reports whether the Node is cordoned for maintenance that is not coming.
-func (h *Handler) needless(node *corev1.Node) bool {
+// cordonIsObsolete reports whether the Node is cordoned for maintenance that is not coming.
+func (h *Handler) cordonIsObsolete(node *corev1.Node) bool {
 	cordon, s := drain.ReadMark(node), readSchedule(node)
 	// An event whose window had ended before the cordon is no reason for it, closed or not, if
 	// one that is off can be. The time alone won't do, since adding a label renews it.
-	off := slices.ContainsFunc(s.events, func(m Maintenance) bool { return !h.near(m) })
-	needs := func(m Maintenance) bool { return h.near(m) && (!off || m.age()-window <= time.Since(cordon.Since)) }
+	off := slices.ContainsFunc(s.events, func(m Maintenance) bool { return !h.withinLead(m) })
+	needs := func(m Maintenance) bool {
+		return h.withinLead(m) && (!off || m.age()-window <= time.Since(cordon.Since))
+	}
 	return cordon.HasKey(keyMaintenance) && !cordon.Doomed && s.err == nil && !slices.ContainsFunc(s.events, needs)
 }
 
@@ -109,7 +113,7 @@ func (h *Handler) dueMaintenance(context.Context) (messages []termination.Messag
 				messages = append(messages, termination.Message{ID: id, Notices: []termination.Notice{m.notice(instance)}})
 			}
 		}
-		if h.needless(node) {
+		if h.cordonIsObsolete(node) {
 			off := termination.Notice{Kind: termination.KindMaintenance, InstanceID: instance, ID: recordedPrefix, Time: time.Now(), Cancelled: true}
 			messages = append(messages, termination.Message{ID: node.Name + " " + node.ResourceVersion, Notices: []termination.Notice{off}})
 		}
@@ -117,17 +121,17 @@ func (h *Handler) dueMaintenance(context.Context) (messages []termination.Messag
 	return messages, nil
 }
 
-// record writes a notice from AWS on the Node, unless that has newer word of the event.
+// record writes a notice from AWS on the Node, unless that has a newer one of the event.
 func (h *Handler) record(ctx context.Context, node *corev1.Node, n termination.Notice) error {
-	news := newMaintenance(n)
+	latest := newMaintenance(n)
 	changed, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
-		i := slices.IndexFunc(events, func(m Maintenance) bool { return m.event == news.event })
+		i := slices.IndexFunc(events, func(m Maintenance) bool { return m.event == latest.event })
 		switch {
 		case i < 0:
 			events = slices.DeleteFunc(events, func(m Maintenance) bool { return m.age() > retention })
-			return append(events, news)
-		case news.supersedes(events[i]):
-			events[i] = news
+			return append(events, latest)
+		case latest.supersedes(events[i]):
+			events[i] = latest
 		}
 		return events
 	})
@@ -153,14 +157,14 @@ func (m Maintenance) supersedes(old Maintenance) bool {
 // markDone keeps a restart from acting again on the pending events that are done,
 // after a person has uncordoned the Node. With none, it makes no request.
 func (h *Handler) markDone(ctx context.Context, node *corev1.Node, instance string, done func(Maintenance) bool) error {
-	settled := func(m Maintenance) bool { return h.pending(m) && done(m) }
+	handled := func(m Maintenance) bool { return h.pending(m) && done(m) }
 	// An event may have been recorded since node was read.
-	if seen, _ := h.nodes.lastSeen(instance); seen == nil || !slices.ContainsFunc(readSchedule(seen).events, settled) {
+	if seen, _ := h.nodes.lastSeen(instance); seen == nil || !slices.ContainsFunc(readSchedule(seen).events, handled) {
 		return nil
 	}
 	_, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
 		for i, m := range events {
-			if settled(m) {
+			if handled(m) {
 				events[i].State = MaintenanceHandled
 			}
 		}
@@ -169,9 +173,9 @@ func (h *Handler) markDone(ctx context.Context, node *corev1.Node, instance stri
 	return err
 }
 
-// lift takes back the cordon of maintenance that is not coming.
-func (h *Handler) lift(ctx context.Context, node *corev1.Node, n termination.Notice) error {
-	if !h.needless(node) {
+// liftMaintenanceCordon takes back the cordon of maintenance that is not coming.
+func (h *Handler) liftMaintenanceCordon(ctx context.Context, node *corev1.Node, n termination.Notice) error {
+	if !h.cordonIsObsolete(node) {
 		return nil
 	}
 	err := h.uncordon(ctx, node, keyMaintenance)

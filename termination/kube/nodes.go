@@ -27,7 +27,7 @@ type nodes struct {
 	byInstance index
 	changed    chan struct{} // closed and replaced at each change
 	listed     bool
-	trouble    error
+	watchErr   error
 }
 
 func newNodes(client kubernetes.Interface, only string) *nodes {
@@ -38,7 +38,7 @@ func newNodes(client kubernetes.Interface, only string) *nodes {
 	return &nodes{
 		watched:    kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), selector),
 		all:        kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), metav1.ListOptions{}),
-		byInstance: index{}, changed: make(chan struct{}), trouble: errors.New("nodes have not been listed yet"),
+		byInstance: index{}, changed: make(chan struct{}), watchErr: errors.New("nodes have not been listed yet"),
 	}
 }
 
@@ -47,7 +47,7 @@ func newNodes(client kubernetes.Interface, only string) *nodes {
 func (ns *nodes) follow(ctx context.Context, op *observe.Op) error {
 	opened := false
 	health := func(err error) {
-		ns.update(func() { ns.trouble = err })
+		ns.update(func() { ns.watchErr = err })
 		if opened = opened || err == nil; err != nil {
 			op.Warn(ctx, "cannot follow nodes", err)
 		}
@@ -78,7 +78,7 @@ func (ns *nodes) update(change func()) {
 func (ns *nodes) health() error {
 	ns.mu.Lock()
 	defer ns.mu.Unlock()
-	return ns.trouble
+	return ns.watchErr
 }
 
 // lastSeen returns the instance's Node, which may be nil, as the watch last showed it.
@@ -91,7 +91,7 @@ func (ns *nodes) lastSeen(instance string) (*corev1.Node, error) {
 	if node == nil && ns.listed {
 		return nil, nil
 	}
-	return node, ns.trouble
+	return node, ns.watchErr
 }
 
 // await returns the instance's Node, which may be nil, once until holds for it and
@@ -99,7 +99,7 @@ func (ns *nodes) lastSeen(instance string) (*corev1.Node, error) {
 func (ns *nodes) await(ctx context.Context, instance string, until func(node *corev1.Node, current bool) bool) *corev1.Node {
 	for {
 		ns.mu.Lock()
-		node, current, changed := ns.byInstance.node(instance), ns.trouble == nil, ns.changed
+		node, current, changed := ns.byInstance.node(instance), ns.watchErr == nil, ns.changed
 		ns.mu.Unlock()
 		if until(node, current) {
 			return node
@@ -134,7 +134,7 @@ func (ns *nodes) find(ctx context.Context, instance string, grace time.Duration)
 	if err != nil {
 		return nil, err
 	}
-	return listed.(index).prove(instance)
+	return listed.(index).nodeOrNone(instance)
 }
 
 // matching returns the watched Nodes that pass test, by instance.

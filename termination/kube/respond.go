@@ -36,8 +36,8 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	case n.Kind == termination.KindMaintenance && !recorded(n):
 		return skipAfter(h.record(ctx, node, n))
 	case n.Cancelled:
-		return skipAfter(h.lift(ctx, node, n))
-	case h.calledOff(node, n):
+		return skipAfter(h.liftMaintenanceCordon(ctx, node, n))
+	case h.withdrawn(node, n):
 		return termination.SkipWork
 	}
 
@@ -48,7 +48,7 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	switch _, err := h.drainer.Cordon(ctx, node.Name, options); {
 	case err == nil:
 		h.notify(ctx, node, n, ReasonCordoned, nil)
-	case action == ActionCordon && errors.Is(err, belay.ErrConflict) && foreign(drain.ReadMark(node)):
+	case action == ActionCordon && errors.Is(err, belay.ErrConflict) && foreignCordon(drain.ReadMark(node)):
 		h.report(ctx, n, termination.StepSkip, "its node is cordoned by another owner", nil)
 	default:
 		return err
@@ -62,20 +62,20 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 // work drains the instance's Node, or waits for a new one to be Ready.
 func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	if n.Kind == termination.KindLaunch {
-		return h.admit(ctx, n)
+		return h.admitLaunch(ctx, n)
 	}
 	node, err := h.nodeOf(ctx, n, 0)
 	switch {
 	case err != nil:
 		return err
-	case h.calledOff(node, n):
+	case h.withdrawn(node, n):
 		return termination.SkipWork
 	}
 	options, err := h.drainOptions(ctx, node, n)
 	if err != nil {
 		return err
 	}
-	draining, stop := h.untilCalledOff(ctx, n)
+	draining, stop := h.untilWithdrawn(ctx, n)
 	defer stop()
 	switch _, err := h.drainer.Drain(draining, node.Name, options); {
 	case err == nil:
@@ -93,8 +93,8 @@ func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	return h.markDone(ctx, node, n.InstanceID, func(Maintenance) bool { return true })
 }
 
-// admit lets a launching instance into service.
-func (h *Handler) admit(ctx context.Context, n termination.Notice) error {
+// admitLaunch lets a launching instance into service.
+func (h *Handler) admitLaunch(ctx context.Context, n termination.Notice) error {
 	if n.Code == "WarmPool" {
 		return nil // it is to be stopped, and need never join
 	}

@@ -21,50 +21,50 @@ const (
 	outlastHook = 2*time.Hour + time.Minute
 )
 
-// fate is what becomes of a message. One with several notices meets the greatest of their fates.
-type fate int
+// disposition is what becomes of a message. One with several notices gets the greatest of their dispositions.
+type disposition int
 
 const (
-	deleted  fate = iota
-	parked        // comes again once its lifecycle action has lapsed
-	left          // comes again when its visibility runs out
-	released      // comes again at once
-	held          // stays hidden: it is still being handled
+	deleted  disposition = iota
+	parked               // comes again once its lifecycle action has lapsed
+	left                 // comes again when its visibility runs out
+	released             // comes again at once
+	handling             // stays hidden: it is still being handled
 )
 
-// leases keeps one source's messages hidden while they are handled, and then tells
-// the source their fate. All its calls go out in batches, one round at a time, so
+// inFlight keeps one source's messages hidden while they are handled, and then tells
+// the source their disposition. All its calls go out in batches, one round at a time, so
 // that a late renewal can't undo a release.
-type leases struct {
+type inFlight struct {
 	source     Source
 	op         *observe.Op
 	visibility time.Duration
 
 	mu   sync.Mutex
-	byID map[string]*lease
+	byID map[string]*delivery
 }
 
-type lease struct {
-	message Message
-	fate    fate
-	due     time.Time // when the source is next to be called
-	settled time.Time
+type delivery struct {
+	message     Message
+	disposition disposition
+	due         time.Time // when the source is next to be called
+	disposed    time.Time
 }
 
 // take reports whether m is new. If it is being handled already, only its receipt
 // is kept, since the older one may no longer work.
-func (ls *leases) take(m Message) bool {
+func (ls *inFlight) take(m Message) bool {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if l, ok := ls.byID[m.identity()]; ok {
 		l.message.Receipt = m.Receipt
 		return false
 	}
-	ls.byID[m.identity()] = &lease{message: m, fate: held, due: time.Now().Add(ls.visibility / 3)}
+	ls.byID[m.identity()] = &delivery{message: m, disposition: handling, due: time.Now().Add(ls.visibility / 3)}
 	return true
 }
 
-func (ls *leases) settle(m Message, f fate) {
+func (ls *inFlight) dispose(m Message, f disposition) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if f == left {
@@ -72,12 +72,12 @@ func (ls *leases) settle(m Message, f fate) {
 		return
 	}
 	l := ls.byID[m.identity()]
-	l.fate, l.due, l.settled = f, time.Now(), time.Now()
+	l.disposition, l.due, l.disposed = f, time.Now(), time.Now()
 }
 
-// keep serves the leases until idle is closed, which says that all are settled. It
+// maintain serves the messages until idle is closed, which says that all are disposed of. It
 // ignores the end of ctx, since work that is stopping still needs its message hidden.
-func (ls *leases) keep(ctx context.Context, idle <-chan struct{}) {
+func (ls *inFlight) maintain(ctx context.Context, idle <-chan struct{}) {
 	ctx = context.WithoutCancel(ctx)
 	tick := time.NewTicker(flushInterval)
 	defer tick.Stop()
@@ -96,38 +96,38 @@ func (ls *leases) keep(ctx context.Context, idle <-chan struct{}) {
 	}
 }
 
-// flush makes every call that is due, and returns how many leases remain.
-func (ls *leases) flush(ctx context.Context) int {
+// flush makes every call that is due, and returns how many messages remain.
+func (ls *inFlight) flush(ctx context.Context) int {
 	var calls errgroup.Group
 	calls.SetLimit(flushCalls)
 	for f, messages := range ls.due() {
 		for batch := range slices.Chunk(messages, maxBatch) {
 			calls.Go(func() error {
-				ls.tell(ctx, f, batch)
+				ls.send(ctx, f, batch)
 				return nil
 			})
 		}
 	}
-	_ = calls.Wait() // tell reports its own errors
+	_ = calls.Wait() // send reports its own errors
 
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	return len(ls.byID)
 }
 
-func (ls *leases) due() map[fate][]Message {
+func (ls *inFlight) due() map[disposition][]Message {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	due, now := map[fate][]Message{}, time.Now()
+	due, now := map[disposition][]Message{}, time.Now()
 	for _, l := range ls.byID {
 		if !l.due.After(now) {
-			due[l.fate] = append(due[l.fate], l.message)
+			due[l.disposition] = append(due[l.disposition], l.message)
 		}
 	}
 	return due
 }
 
-func (ls *leases) tell(ctx context.Context, f fate, batch []Message) {
+func (ls *inFlight) send(ctx context.Context, f disposition, batch []Message) {
 	ctx, cancel := poll.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var err error
@@ -136,7 +136,7 @@ func (ls *leases) tell(ctx context.Context, f fate, batch []Message) {
 		err = ls.source.Delete(ctx, batch)
 	case parked:
 		err = ls.source.Hide(ctx, batch, outlastHook)
-	case held:
+	case handling:
 		err = ls.source.Hide(ctx, batch, ls.visibility)
 	default:
 		err = ls.source.Hide(ctx, batch, 0)
@@ -150,11 +150,11 @@ func (ls *leases) tell(ctx context.Context, f fate, batch []Message) {
 	for _, m := range batch {
 		l := ls.byID[m.identity()]
 		switch {
-		case l == nil || l.fate != f || l.message.Receipt != m.Receipt:
+		case l == nil || l.disposition != f || l.message.Receipt != m.Receipt:
 			// It moved on during the call, and is still due.
-		case f == held && !belay.Retryable(err):
+		case f == handling && !belay.Retryable(err):
 			l.due = time.Now().Add(ls.visibility / 3)
-		case f != held && (!belay.Retryable(err) || time.Since(l.settled) > ls.visibility):
+		case f != handling && (!belay.Retryable(err) || time.Since(l.disposed) > ls.visibility):
 			delete(ls.byID, m.identity())
 		}
 	}

@@ -13,28 +13,28 @@ import (
 // extraReceivers is how many join the first while a source gives full batches.
 const extraReceivers = 7
 
-// inbox takes in one source's messages, and has each handled in a goroutine of its own.
-type inbox struct {
-	*run
-	source  Source
-	leases  *leases
-	extra   chan struct{} // holds a token for each extra receiver
-	busy    sync.WaitGroup
-	trouble atomic.Pointer[error] // of the last receive
+// receiver takes in one source's messages, and has each handled in a goroutine of its own.
+type receiver struct {
+	*responder
+	source   Source
+	inFlight *inFlight
+	extra    chan struct{} // holds a token for each extra receiver
+	busy     sync.WaitGroup
+	lastErr  atomic.Pointer[error] // of the last receive
 }
 
-func newInbox(r *run, source Source) *inbox {
-	return &inbox{
-		run: r, source: source, extra: make(chan struct{}, extraReceivers),
-		leases: &leases{source: source, op: r.op, visibility: r.options.Visibility, byID: map[string]*lease{}},
+func newReceiver(r *responder, source Source) *receiver {
+	return &receiver{
+		responder: r, source: source, extra: make(chan struct{}, extraReceivers),
+		inFlight: &inFlight{source: source, op: r.op, visibility: r.options.Visibility, byID: map[string]*delivery{}},
 	}
 }
 
-// serve returns once ctx has ended and each message has met its fate.
-func (in *inbox) serve(ctx context.Context) error {
+// serve returns once ctx has ended and each message has been disposed of.
+func (in *receiver) serve(ctx context.Context) error {
 	idle := make(chan struct{})
 	var keeper sync.WaitGroup
-	keeper.Go(func() { in.leases.keep(ctx, idle) })
+	keeper.Go(func() { in.inFlight.maintain(ctx, idle) })
 	defer keeper.Wait()
 	defer close(idle)
 	defer in.busy.Wait()
@@ -43,14 +43,14 @@ func (in *inbox) serve(ctx context.Context) error {
 
 // listen fails only if the source has never worked. After that, no trouble with
 // the source is a reason to drop the instances that are being held.
-func (in *inbox) listen(ctx context.Context) error {
+func (in *receiver) listen(ctx context.Context) error {
 	pauses := poll.NewBackoff("receive", 500*time.Millisecond, 5*time.Second)
 	for worked := false; ctx.Err() == nil; {
 		n, err := in.receive(ctx)
 		if ctx.Err() != nil {
 			break
 		}
-		in.trouble.Store(&err)
+		in.lastErr.Store(&err)
 		switch worked = worked || err == nil || n > 0; {
 		case err == nil:
 			pauses.Reset()
@@ -65,18 +65,18 @@ func (in *inbox) listen(ctx context.Context) error {
 }
 
 // receive makes one call, starts on what it brings, and returns how much that was.
-func (in *inbox) receive(ctx context.Context) (int, error) {
+func (in *receiver) receive(ctx context.Context) (int, error) {
 	messages, err := in.source.Receive(ctx, in.options.Visibility)
 	if len(messages) >= maxBatch {
 		in.addReceiver(ctx)
 	}
 	var fresh []Message
 	for _, m := range messages {
-		if in.leases.take(m) {
+		if in.inFlight.take(m) {
 			fresh = append(fresh, m)
 			// Before any of the batch is handled, since one message may cancel another.
 			for _, n := range m.Notices {
-				in.jobs.supersede(n)
+				in.merger.supersede(n)
 			}
 			if !m.Sent.IsZero() {
 				in.op.QueueDelay(ctx, time.Since(m.Sent))
@@ -86,13 +86,13 @@ func (in *inbox) receive(ctx context.Context) (int, error) {
 	tags := &lookup{done: make(chan struct{})}
 	in.busy.Go(func() { in.lookUp(ctx, fresh, tags) })
 	for _, m := range fresh {
-		in.busy.Go(func() { in.leases.settle(m, in.handleMessage(ctx, m, tags)) })
+		in.busy.Go(func() { in.inFlight.dispose(m, in.handleMessage(ctx, m, tags)) })
 	}
 	return len(messages), err
 }
 
 // addReceiver helps with a burst, so that an idle source costs one long poll at a time.
-func (in *inbox) addReceiver(ctx context.Context) {
+func (in *receiver) addReceiver(ctx context.Context) {
 	select {
 	case in.extra <- struct{}{}:
 	default:

@@ -8,7 +8,7 @@
 //
 //   - nothing foreign was touched, which is whatever the clean run never changed;
 //   - after a success the world is as the clean run left it, and after an error
-//     each change is undone, or among the error's [belay.Leftovers];
+//     each change is undone, or among the error's [belay.Leftovers] by its kind and id;
 //   - no goroutine is left;
 //   - once the faults stop, recovery cleans up or reports what it keeps. After a
 //     crash this alone counts, since a dead process returns no error.
@@ -17,7 +17,8 @@
 // lifecycle actions, Nodes, and foreign pods. [Operation.Check] can look at the
 // rest. It proves nothing about faults that the simulator lacks, or about three at once.
 //
-// Every run is a [testing/synctest] bubble, so call it from outside one. Jitter
-// and goroutine order still vary, so a replayed failure that depends on a race may
-// need -count.
+// Every run is a [testing/synctest] bubble, so call it from outside one. With
+// [belaytest.Options.Repeatable] set in arrange, a schedule makes the same calls at the same
+// times when it is replayed. Random ids still vary, and so does what the operation
+// leaves to the order of a map, or to a select with several cases ready.
 package sweep

@@ -22,11 +22,28 @@ func (r *run) judgeOutcome() {
 		was, now, done := r.before[resource], r.after[resource], r.clean.after[resource]
 		switch {
 		case resource.Kind == belay.KindPod: // an eviction can't be undone
+		case r.wentWithNode(resource, r.after):
 		case r.err == nil && r.clean.err == nil && now.state != done.state && !r.finished(resource):
 			r.fail(fmt.Sprintf("the operation succeeded, but %s is (%s), not (%s)", resource, now, done))
 		case r.err != nil && now.state != was.state && !r.names(r.leftovers(), resource) && !r.finished(resource):
 			r.fail(fmt.Sprintf("%s went from (%s) to (%s), and is neither undone nor named", resource, was, now))
 		}
+	}
+}
+
+// judgeSurvival holds the operation to [Options.Survive].
+func (r *run) judgeSurvival() {
+	if len(r.schedule) != 1 || !slices.Contains(r.survive, r.schedule[0].Effect) || r.clean.err != nil {
+		return
+	}
+	// Nobody can tell whether a write that got no answer will yet be applied.
+	unanswered := r.schedule[0].Effect == Hang && r.firstStrike > 0 && r.calls[r.firstStrike-1].Writes
+	named := slices.ContainsFunc(belay.Leftovers(r.err), func(l belay.Leftover) bool { return l.State == belay.LeftUnknown })
+	switch {
+	case r.err != nil && (!unanswered || !named):
+		r.fail("one passing fault failed the operation")
+	case r.err == nil && r.took > r.clean.took+stallTime:
+		r.fail(fmt.Sprintf("one passing fault stalled the operation: it took %s, not %s", r.took, r.clean.took))
 	}
 }
 
@@ -39,7 +56,7 @@ func (r *run) judgeRecovery(final world, kept []belay.Resource) {
 	for _, resource := range resources(r.before, final) {
 		was, now := r.before[resource], final[resource]
 		switch {
-		case resource.Kind == belay.KindPod, now == was, r.names(kept, resource):
+		case resource.Kind == belay.KindPod, now == was, r.wentWithNode(resource, final), r.names(kept, resource):
 		case now == r.clean.after[resource] && (r.clean.err == nil || r.finished(resource)):
 		case now.marks == "" && (r.finished(resource) || r.names(r.leftovers(), resource)):
 		case now.marks != "" && r.operation.Recover == nil:
@@ -63,7 +80,7 @@ func (r *run) judgeForeign() {
 }
 
 func (r *run) finished(resource belay.Resource) bool {
-	return r.operation.Finished != nil && r.operation.Finished(resource)
+	return r.operation.Finished != nil && r.operation.Finished(bearer(resource))
 }
 
 func (r *run) leftovers() (named []belay.Resource) {
@@ -81,16 +98,26 @@ func (r *run) leftovers() (named []belay.Resource) {
 	return named
 }
 
-// names reports whether a list leads its reader to the resource: by its id, by
-// its instance if it is a Node, or by its node group if that owns it.
+// wentWithNode reports whether a resource is the cordon or guard of a Node that is
+// gone, which is then judged in its place.
+func (r *run) wentWithNode(resource belay.Resource, w world) bool {
+	node := bearer(resource)
+	return node != resource && r.arranged(node) && w[node] == fact{}
+}
+
+// names reports whether a list leads its reader to the resource: by its kind and id,
+// or by what owns it. A node group owns its group and instances, a lifecycle action
+// its instance, and an instance its Node.
 func (r *run) names(list []belay.Resource, resource belay.Resource) bool {
 	return slices.ContainsFunc(list, func(named belay.Resource) bool {
 		switch {
-		case named.ID == resource.ID:
-			return true
+		case named.Kind == resource.Kind:
+			return named.ID == resource.ID && (named.Scope == resource.Scope || named.Scope == "" || resource.Scope == "")
 		case named.Kind == belay.KindNodegroup:
 			return r.owners[resource.ID] == named
-		case resource.Kind == belay.KindNode && (named.Kind == belay.KindInstance || named.Kind == belay.KindLifecycleAction):
+		case named.Kind == belay.KindLifecycleAction && resource.Kind == belay.KindInstance:
+			return named.ID == resource.ID
+		case bearer(resource).Kind == belay.KindNode && (named.Kind == belay.KindInstance || named.Kind == belay.KindLifecycleAction):
 			return r.operation.Cluster.NodeName(named.ID) == resource.ID
 		}
 		return false

@@ -17,10 +17,14 @@ import (
 // settleTime lets launches, deletions and late calls end before the world is judged.
 const settleTime = 15 * time.Minute
 
+// stallTime is the most that a fault in [Options.Survive] may cost.
+const stallTime = 5 * time.Minute
+
 // run is one schedule in one fresh world.
 type run struct {
 	schedule Schedule
 	limit    time.Duration
+	survive  []Effect
 	clean    *run // which may be this one
 
 	cloud     *belaytest.Cloud
@@ -35,6 +39,7 @@ type run struct {
 	firstStrike int // how many calls had been made by then
 
 	calls    []belaytest.Call
+	took     time.Duration
 	err      error
 	crashed  bool
 	reacted  bool // it lived to deal with a failure, so its later calls are worth a second fault
@@ -54,6 +59,7 @@ func (r *run) inBubble(t *testing.T, arrange func(*belaytest.Cloud) Operation) {
 		r.before, r.owners, r.touched = r.look(), r.nodegroupOwners(), map[belay.Resource]bool{}
 
 		r.operate(t.Context())
+		r.judgeSurvival()
 		r.reacted = !r.crashed && (r.err != nil || r.operation.Successor != nil)
 		if r.operation.Successor != nil {
 			r.err, r.crashed = r.operation.Successor(t.Context(), r.cloud.NewProcess()), false
@@ -98,7 +104,9 @@ func (r *run) operate(ctx context.Context) {
 	})
 
 	arranged, goroutines := len(r.cloud.Calls("*")), bubbled()
+	began := time.Now()
 	r.err = r.operation.Run(ctx, process)
+	r.took = time.Since(began)
 	close(returned)
 	watchdog.Wait()
 	r.calls = r.cloud.Calls("*")[arranged:]
@@ -155,9 +163,11 @@ func (r *run) noteChanges() {
 	now := r.look()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for resource, was := range r.before {
-		if now[resource] != was {
-			r.touched[resource] = true
+	for _, w := range []world{r.before, now} {
+		for resource := range w {
+			if now[resource] != r.before[resource] && r.arranged(bearer(resource)) {
+				r.touched[bearer(resource)] = true
+			}
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/internal/busy"
 )
 
 // Effect is what a [Fault] does to its call. Later releases may add effects.
@@ -27,6 +28,13 @@ const (
 	CrashAfter  Effect = "crash-after"  // the process dies once the write is applied
 )
 
+// The effects that a sweep has only if [Options.Add] lists them.
+const (
+	Hang   Effect = "hang"   // one call that is never answered
+	Expire Effect = "expire" // one refusal for expired credentials
+	Busy   Effect = "busy"   // one refusal by a group with a scaling activity in progress
+)
+
 // Fault is an effect at one call. It addresses the call by what it is about
 // rather than by its place in the trace, so that concurrent calls replay.
 type Fault struct {
@@ -41,7 +49,7 @@ type Fault struct {
 type Schedule []Fault
 
 // faultsAt returns every fault that suits a call, from calls[from] on.
-func faultsAt(calls []belaytest.Call, from int, skip []Effect) []Fault {
+func faultsAt(calls []belaytest.Call, from int, o Options) []Fault {
 	type address struct{ action, resource string }
 	seen := map[address]int{}
 	var faults []Fault
@@ -53,15 +61,24 @@ func faultsAt(calls []belaytest.Call, from int, skip []Effect) []Fault {
 		if i < from {
 			continue
 		}
-		effects := []Effect{Deny, Throttle, Fail, Outage, Cancel, Crash, Stale}
-		if call.Writes {
-			effects = []Effect{Deny, Throttle, Fail, Outage, Cancel, Crash, LoseReply, ApplyLate, CancelAfter, CrashAfter}
-		}
-		for _, effect := range effects {
+		for _, effect := range o.effectsFor(call) {
 			faults = append(faults, Fault{effect, call.Action, call.Resource, seen[address{call.Action, call.Resource}]})
 		}
 	}
-	return slices.DeleteFunc(faults, func(f Fault) bool { return slices.Contains(skip, f.Effect) })
+	return faults
+}
+
+func (o Options) effectsFor(call belaytest.Call) []Effect {
+	effects := []Effect{Deny, Throttle, Fail, Outage, Cancel, Crash, Stale}
+	if call.Writes {
+		effects = []Effect{Deny, Throttle, Fail, Outage, Cancel, Crash, LoseReply, ApplyLate, CancelAfter, CrashAfter}
+	}
+	for _, effect := range []Effect{Hang, Expire, Busy} {
+		if slices.Contains(o.Add, effect) && (effect != Busy || busy.Refuses(call.Action)) {
+			effects = append(effects, effect)
+		}
+	}
+	return slices.DeleteFunc(effects, func(e Effect) bool { return slices.Contains(o.Skip, e) })
 }
 
 // at narrows one of the simulator's faults to this call and those after it.
@@ -85,6 +102,12 @@ func (f Fault) simulated(cancel context.CancelFunc) belaytest.Fault {
 		return f.at(belaytest.LoseReply(f.Action)).Once()
 	case ApplyLate:
 		return f.at(belaytest.ApplyLate(f.Action, 2*time.Second)).Once()
+	case Hang:
+		return f.at(belaytest.Hang(f.Action)).Once()
+	case Expire:
+		return f.at(belaytest.Expire(f.Action)).Once()
+	case Busy:
+		return f.at(belaytest.Busy(f.Action)).Once()
 	case Cancel:
 		return f.at(belaytest.Before(f.Action, cancel)).Once()
 	case CancelAfter:

@@ -32,6 +32,7 @@ type Operation struct {
 	Recover func(context.Context, *belaytest.Process) (kept []belay.Resource, err error)
 	// Finished reports whether a resource's change is work that stays even though
 	// the operation failed, such as an earlier batch. Nil means that none does.
+	// A Node stands for its cordon and its guard too.
 	Finished func(belay.Resource) bool
 	// Check adds checks of its own, given Run's error, once the world has settled.
 	// After a crash it is called only if there is a Successor.
@@ -42,6 +43,12 @@ type Operation struct {
 type Options struct {
 	// Skip lists effects to leave out, such as the crashes for code that has no recovery.
 	Skip []Effect
+	// Add lists further effects to sweep, out of [Hang], [Expire] and [Busy].
+	Add []Effect
+	// Survive lists effects that pass by themselves. One alone must not fail an operation
+	// whose clean run succeeds, or hold it up for more than 5 minutes. After a write that
+	// hangs, the operation may fail if it names a leftover as [belay.LeftUnknown].
+	Survive []Effect
 	// Singles is the most schedules of one fault to run. Zero runs them all.
 	Singles int
 	// Pairs is the most schedules of two faults to run. Zero runs none.
@@ -119,14 +126,14 @@ func Explore(t *testing.T, arrange func(*belaytest.Cloud) Operation, opts ...fun
 		return s.report
 	}
 
-	singles := faultsAt(clean.calls, 0, s.options.Skip)
+	singles := faultsAt(clean.calls, 0, s.options)
 	if s.options.Singles > 0 {
 		singles = sample(singles, s.options.Singles, s.options.Seed)
 	}
 	var pairs []Schedule
 	for _, first := range singles {
 		if r := s.try(Schedule{first}); s.options.Pairs > 0 && r.reacted && r.struck == 1 {
-			for _, second := range faultsAt(r.calls, r.firstStrike, s.options.Skip) {
+			for _, second := range faultsAt(r.calls, r.firstStrike, s.options) {
 				pairs = append(pairs, Schedule{first, second})
 			}
 		}
@@ -137,8 +144,8 @@ func Explore(t *testing.T, arrange func(*belaytest.Cloud) Operation, opts ...fun
 	return s.report
 }
 
-// sample ranks each schedule by its own hash. Jitter adds and drops a few calls from
-// run to run, and with a shuffle that would change the whole sample.
+// sample ranks each schedule by its own hash. A change to the operation adds and drops a
+// few calls, and with a shuffle that would change the whole sample.
 func sample[T Fault | Schedule](all []T, most int, seed uint64) []T {
 	byRank := map[string]T{}
 	for _, one := range all {
@@ -162,7 +169,7 @@ type sweeper struct {
 
 // try runs one schedule, and adds it to the report. The first must be the empty one.
 func (s *sweeper) try(schedule Schedule) *run {
-	r := &run{schedule: schedule, limit: s.options.Limit}
+	r := &run{schedule: schedule, limit: s.options.Limit, survive: s.options.Survive}
 	s.clean = cmp.Or(s.clean, r)
 	r.clean = s.clean
 	r.inBubble(s.t, s.arrange)

@@ -9,11 +9,15 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/belaytest/sweep"
 )
 
@@ -114,4 +118,90 @@ func TestPairsFindAnUndoThatHidesItsOwnFailure(t *testing.T) {
 	report := sweep.Explore(t, twoGroups(op), func(o *sweep.Options) { o.Pairs = 100 })
 	require.NotEmpty(t, report.Failures)
 	require.Len(t, report.Failures[0].Schedule, 2)
+}
+
+// leaking is an operation that makes a change, fails, and names a resource.
+func leaking(change func(context.Context, *belaytest.Process, *cluster.Cluster) error, named belay.Resource) func(*belaytest.Cloud) sweep.Operation {
+	return func(cloud *belaytest.Cloud) sweep.Operation {
+		cloud.AddGroup(belaytest.Group{Name: "web", Max: 3})
+		c := cluster.New(cloud)
+		c.AddNode("web")
+		return sweep.Operation{Cluster: c, Run: func(ctx context.Context, p *belaytest.Process) error {
+			cause := errors.Join(change(ctx, p, c), errors.New("failed"))
+			return &belay.Error{Op: "leak", Cause: cause, Left: []belay.Leftover{{Resource: named, State: belay.LeftKept}}}
+		}}
+	}
+}
+
+func TestLeftoverExcusesOnlyItsOwnKind(t *testing.T) {
+	type change = func(context.Context, *belaytest.Process, *cluster.Cluster) error
+	patch := func(body string) change {
+		return func(ctx context.Context, p *belaytest.Process, c *cluster.Cluster) error {
+			_, err := c.ClientFor(p).CoreV1().Nodes().Patch(ctx, "web", types.MergePatchType, []byte(body), metav1.PatchOptions{})
+			return err
+		}
+	}
+	update := func(in autoscaling.UpdateAutoScalingGroupInput) change {
+		return func(ctx context.Context, p *belaytest.Process, _ *cluster.Cluster) error {
+			in.AutoScalingGroupName = aws.String("web")
+			_, err := autoscaling.NewFromConfig(p.Config()).UpdateAutoScalingGroup(ctx, &in)
+			return err
+		}
+	}
+	changes := map[belay.Kind]change{
+		belay.KindCordon:   patch(`{"spec":{"unschedulable":true}}`),
+		belay.KindGuard:    patch(`{"metadata":{"annotations":{"cluster-autoscaler.kubernetes.io/scale-down-disabled":"true"}}}`),
+		belay.KindNode:     patch(`{"metadata":{"labels":{"team":"a"}}}`),
+		belay.KindCapacity: update(autoscaling.UpdateAutoScalingGroupInput{DesiredCapacity: aws.Int32(1)}),
+		belay.KindMaxSize:  update(autoscaling.UpdateAutoScalingGroupInput{MaxSize: aws.Int32(4)}),
+		belay.KindGroup: func(ctx context.Context, p *belaytest.Process, _ *cluster.Cluster) error {
+			_, err := autoscaling.NewFromConfig(p.Config()).CreateOrUpdateTags(ctx, &autoscaling.CreateOrUpdateTagsInput{Tags: []astypes.Tag{{
+				ResourceId: aws.String("web"), ResourceType: aws.String("auto-scaling-group"),
+				Key: aws.String("team"), Value: aws.String("a"), PropagateAtLaunch: aws.Bool(false),
+			}}})
+			return err
+		},
+	}
+	for leaked, change := range changes {
+		for named := range changes {
+			report := sweep.Explore(t, leaking(change, belay.Resource{Kind: named, ID: "web"}), func(o *sweep.Options) {
+				o.Replay = sweep.Schedule{{Effect: sweep.Fail, Action: "*", Occurrence: 2}} // never comes
+			})
+			if leaked == named {
+				require.Empty(t, report.Failures, leaked)
+			} else {
+				require.Contains(t, fmt.Sprint(report.Failures), belay.Resource{Kind: leaked, ID: "web"}.String()+" went from", "named %s", named)
+			}
+		}
+	}
+}
+
+func TestAddedEffectsAreSweptOnlyOnRequestAndCanBeRequiredToPass(t *testing.T) {
+	passing := []sweep.Effect{sweep.Hang, sweep.Expire, sweep.Busy}
+	trying := func(tries int, limit time.Duration) func(*belaytest.Cloud) sweep.Operation {
+		return twoGroups(sweep.Operation{Run: func(ctx context.Context, p *belaytest.Process) (err error) {
+			for range tries {
+				ctx, cancel := context.WithTimeout(ctx, limit)
+				err = resize(ctx, p, "web", 1)
+				if cancel(); err == nil {
+					break
+				}
+			}
+			return named(err)
+		}})
+	}
+	failed := func(report sweep.Report) (effects []sweep.Effect) {
+		for _, f := range report.Failures {
+			effects = append(effects, f.Schedule[0].Effect)
+		}
+		return effects
+	}
+	add := func(o *sweep.Options) { o.Add = passing }
+	survive := func(o *sweep.Options) { o.Survive = passing }
+
+	require.Equal(t, 13, sweep.Test(t, trying(1, time.Minute), add).Singles)
+	require.Equal(t, []sweep.Effect{sweep.Hang}, failed(sweep.Explore(t, twoGroups(sweep.Operation{Run: grow}), add)), "it has no time limit")
+	require.Equal(t, []sweep.Effect{sweep.Expire, sweep.Busy}, failed(sweep.Explore(t, trying(1, time.Minute), add, survive)))
+	require.Equal(t, []sweep.Effect{sweep.Hang}, failed(sweep.Explore(t, trying(2, time.Hour), add, survive)), "it stalls")
+	sweep.Test(t, trying(2, time.Minute), add, survive)
 }

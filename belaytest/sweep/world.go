@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
 )
@@ -87,12 +85,8 @@ func (w world) addGroup(g belaytest.Group) {
 
 func (r *run) addCluster(w world, dead map[string]bool) {
 	for _, n := range r.operation.Cluster.Nodes() {
-		resource := belay.Resource{Kind: belay.KindNode, ID: n.Name}
-		annotations, marks := split(n.Annotations)
-		taints := slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node.kubernetes.io/") })
-		unusual := n.Spec.Unschedulable || len(taints) > 0 || len(n.Annotations) > 0
-		if !dead[n.Name] && (r.arranged(resource) || unusual) {
-			w[resource] = fact{fmt.Sprintf("cordoned %t, taints %v, annotations %s, labels %v", n.Spec.Unschedulable, taints, annotations, n.Labels), marks}
+		if !dead[n.Name] {
+			w.addNode(n, r.arranged(belay.Resource{Kind: belay.KindNode, ID: n.Name}))
 		}
 	}
 	for _, p := range r.operation.Cluster.Pods() {

@@ -26,6 +26,7 @@ type fleet struct {
 	cluster *cluster.Cluster
 	old     string
 	node    string
+	blocked bool
 	onEvent func(belay.Event)
 }
 
@@ -34,17 +35,26 @@ func (f fleet) cycler(p *belaytest.Process) *cycle.Manager {
 		func(o *cycle.Options) { o.PollInterval = 15 * time.Second })
 }
 
-func briefly(o *drain.DrainOptions) { o.Timeout = 30 * time.Second }
+// briefly keeps a blocked drain short, and gives any other time to outlast a hung request.
+func (f fleet) briefly(o *drain.DrainOptions) {
+	if o.Timeout = 2 * time.Minute; f.blocked {
+		o.Timeout = 30 * time.Second
+	}
+}
 
 // onFleet sweeps do, which may replace the first node only once that is empty.
 func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, fleet, *cycle.Manager) error) {
-	run(t, name, func(cloud *belaytest.Cloud) sweep.Operation {
+	run(t, name, aFleet(blocked, do))
+}
+
+func aFleet(blocked bool, do func(context.Context, fleet, *cycle.Manager) error) func(*belaytest.Cloud) sweep.Operation {
+	return func(cloud *belaytest.Cloud) sweep.Operation {
 		cloud.Configure(func(o *belaytest.Options) {
 			o.LaunchTime, o.TerminateTime, o.DetachTime = 5*time.Second, 5*time.Second, 5*time.Second
 		})
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2, Tags: prod()})
 		c := cluster.New(cloud, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
-		f := fleet{cloud, c, ids[0], c.NodeName(ids[0]), nil}
+		f := fleet{cloud, c, ids[0], c.NodeName(ids[0]), blocked, nil}
 		c.AddWorkload(cluster.Workload{Name: "db", Node: f.node})
 		if blocked {
 			c.AddBudget(cluster.Budget{Workload: "db", MinAvailable: "1"})
@@ -90,7 +100,7 @@ func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, f
 				return undrained
 			},
 		}
-	})
+	}
 }
 
 func crashed(p *belaytest.Process) bool {
@@ -105,7 +115,7 @@ func crashed(p *belaytest.Process) bool {
 func (f fleet) options(detach bool) func(*cycle.CycleOptions) {
 	return func(o *cycle.CycleOptions) {
 		o.Detach, o.RaiseMax, o.OnEvent = detach, true, f.onEvent
-		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { briefly(d) }
+		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { f.briefly(d) }
 		o.BatchTimeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
 	}
 }
@@ -121,7 +131,7 @@ func TestCycle(t *testing.T) {
 	}
 
 	onFleet(t, "remove", false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
-		_, err := m.Remove(ctx, f.node, func(o *cycle.RemoveOptions) { o.Drain, o.Timeout = briefly, 4*time.Minute })
+		_, err := m.Remove(ctx, f.node, func(o *cycle.RemoveOptions) { o.Drain, o.Timeout = f.briefly, 4*time.Minute })
 		return err
 	})
 }

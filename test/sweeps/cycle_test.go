@@ -161,7 +161,9 @@ func TestCycleInSteps(t *testing.T) {
 			for _, i := range f.cloud.Instances() {
 				err = having(belay.Resource{Kind: belay.KindInstance, ID: i.ID}, err)
 			}
-			err = having(webCapacity, err)
+			for _, kind := range []belay.Kind{belay.KindGroup, belay.KindCapacity, belay.KindMaxSize} {
+				err = having(belay.Resource{Kind: kind, ID: "web"}, err)
+			}
 		}
 		return errors.Join(errors.New("aborted"), err)
 	})

@@ -49,6 +49,8 @@ func (c *Cloud) routeGroupChange(in shape) (route, bool) {
 		return read(c, aws.ToString(in.AutoScalingGroupName), in, c.describeActivities), true
 	case *autoscaling.DescribeWarmPoolInput:
 		return read(c, aws.ToString(in.AutoScalingGroupName), in, c.describeWarmPool), true
+	case *autoscaling.DescribeInstanceRefreshesInput:
+		return read(c, aws.ToString(in.AutoScalingGroupName), in, c.describeRefreshes), true
 	case *autoscaling.UpdateAutoScalingGroupInput:
 		return write(c, aws.ToString(in.AutoScalingGroupName), in, c.updateGroup), true
 	case *autoscaling.SetInstanceProtectionInput:

@@ -92,12 +92,12 @@ func (c *Cloud) planTermination(g *group, ids []string, decrement bool) (doomed 
 		case n > 0 && n == c.options.BatchLimit:
 			return doomed, desired, errPastBatchLimit
 		case !decrement || (leaving(i.now()) && c.options.DecrementOnce):
-		case desired-s.weight() < s.Min:
+		case desired-s.weight(i.now()) < s.Min:
 			return doomed, desired, validationError(fmt.Sprintf("Currently, desiredSize equals minSize (%d). Terminating instance "+
 				"without replacement will violate group's min size constraint. Either set shouldDecrementDesiredCapacity "+
 				"flag to false or lower group's min size.", s.Min))
 		default:
-			desired -= s.weight()
+			desired -= s.weight(i.now())
 		}
 		doomed = append(doomed, i)
 	}

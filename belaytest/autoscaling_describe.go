@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -12,8 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 )
-
-const instanceType = "m5.large"
 
 func (c *Cloud) describeGroups(in *autoscaling.DescribeAutoScalingGroupsInput, asOf time.Time) (*autoscaling.DescribeAutoScalingGroupsOutput, error) {
 	size, ok := pageSize(in.MaxRecords, 50, 100)
@@ -72,7 +69,7 @@ func (c *Cloud) describeGroup(g *group, asOf time.Time) types.AutoScalingGroup {
 		AutoScalingGroupName: aws.String(s.Name),
 		AutoScalingGroupARN: aws.String(fmt.Sprintf(
 			"arn:aws:autoscaling:%s:%s:autoScalingGroup:belaytest:autoScalingGroupName/%s", region, account, s.Name)),
-		AvailabilityZones: zones(),
+		AvailabilityZones: slices.Clone(s.zones()),
 		CreatedTime:       aws.Time(g.created),
 		MinSize:           aws.Int32(int32(s.Min)),
 		MaxSize:           aws.Int32(int32(s.Max)),
@@ -82,11 +79,8 @@ func (c *Cloud) describeGroup(g *group, asOf time.Time) types.AutoScalingGroup {
 
 		NewInstancesProtectedFromScaleIn: aws.Bool(s.Protect),
 	}
-	if s.Mixed || s.Weight > 0 {
-		out.LaunchTemplate, out.MixedInstancesPolicy = nil, &types.MixedInstancesPolicy{LaunchTemplate: &types.LaunchTemplate{
-			LaunchTemplateSpecification: out.LaunchTemplate,
-			Overrides:                   []types.LaunchTemplateOverrides{{InstanceType: aws.String(instanceType), WeightedCapacity: s.describeWeight()}},
-		}}
+	if s.Mixed || s.Weight > 0 || len(s.Overrides) > 0 {
+		out.LaunchTemplate, out.MixedInstancesPolicy = nil, c.describePolicy(s.Group)
 	}
 	if s.WarmPool > 0 {
 		out.WarmPoolSize = aws.Int32(int32(s.WarmPool))
@@ -107,13 +101,6 @@ func (c *Cloud) describeGroup(g *group, asOf time.Time) types.AutoScalingGroup {
 	return out
 }
 
-func (g Group) describeWeight() *string {
-	if g.Weight == 0 {
-		return nil
-	}
-	return aws.String(strconv.Itoa(g.Weight))
-}
-
 // describeGroupInstances lists either the group's warm pool or the rest of it.
 func (c *Cloud) describeGroupInstances(g *group, asOf time.Time, warmPool bool) []types.Instance {
 	s := g.now()
@@ -121,9 +108,9 @@ func (c *Cloud) describeGroupInstances(g *group, asOf time.Time, warmPool bool) 
 	for _, member := range g.members {
 		if i, ok := member.at(asOf); ok && i.Group == s.Name && warm(i) == warmPool {
 			out = append(out, types.Instance{
-				InstanceId: aws.String(i.ID), AvailabilityZone: aws.String(i.Zone), InstanceType: aws.String(instanceType),
+				InstanceId: aws.String(i.ID), AvailabilityZone: aws.String(i.Zone), InstanceType: aws.String(i.instanceType()),
 				LifecycleState: i.Lifecycle, HealthStatus: aws.String(health(i)), ProtectedFromScaleIn: aws.Bool(i.Protected),
-				LaunchTemplate: c.describeTemplate(i.Template), WeightedCapacity: s.describeWeight(),
+				LaunchTemplate: c.describeTemplate(i.Template), WeightedCapacity: s.describeWeight(i.instanceType()),
 			})
 		}
 	}
@@ -181,9 +168,9 @@ func (c *Cloud) describeMembers(in *autoscaling.DescribeAutoScalingInstancesInpu
 		i, _ := c.instanceAt(id, asOf)
 		out.AutoScalingInstances = append(out.AutoScalingInstances, types.AutoScalingInstanceDetails{
 			InstanceId: aws.String(i.ID), AutoScalingGroupName: aws.String(i.Group), AvailabilityZone: aws.String(i.Zone),
-			InstanceType: aws.String(instanceType), LifecycleState: aws.String(string(i.Lifecycle)),
+			InstanceType: aws.String(i.instanceType()), LifecycleState: aws.String(string(i.Lifecycle)),
 			HealthStatus: aws.String(strings.ToUpper(health(i))), ProtectedFromScaleIn: aws.Bool(i.Protected),
-			LaunchTemplate: c.describeTemplate(i.Template), WeightedCapacity: c.groups[i.Group].now().describeWeight(),
+			LaunchTemplate: c.describeTemplate(i.Template), WeightedCapacity: c.groups[i.Group].now().describeWeight(i.instanceType()),
 		})
 	}
 	return out, nil

@@ -31,6 +31,8 @@ func (c *Cloud) runBatch(b batch) error {
 		return validationError(fmt.Sprintf("The number of instance ids must be between 1 and %d", b.most))
 	}
 	ids := slices.Compact(slices.Sorted(slices.Values(b.ids)))
+	s := g.now()
+	desired := s.Desired
 	for _, id := range ids {
 		state := Instance{ID: id}
 		if i, ok := c.instances.byID[id]; ok {
@@ -39,9 +41,8 @@ func (c *Cloud) runBatch(b batch) error {
 		if err := b.check(g, state); err != nil {
 			return err
 		}
+		desired += b.delta * s.weight(state)
 	}
-	s := g.now()
-	desired := s.Desired + b.delta*len(ids)*s.weight()
 	if desired < s.Min || desired > s.Max {
 		return validationError(fmt.Sprintf("AutoScalingGroup %s has min-size=%d, max-size=%d, and desired-size=%d. To %s %d instance, "+
 			"please update the AutoScalingGroup sizes appropriately.", s.Name, s.Min, s.Max, s.Desired, b.verb, len(ids)))
@@ -80,6 +81,9 @@ func (c *Cloud) pass(i *instance, state types.LifecycleState, then func(*Instanc
 	c.after(c.options.DetachTime, func() {
 		if i.now().Lifecycle == state {
 			c.changeInstance(i, then)
+			if g, ok := c.groups[i.now().Group]; ok {
+				c.planRebalance(g)
+			}
 		}
 	})
 }

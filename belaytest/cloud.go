@@ -26,6 +26,8 @@ type Cloud struct {
 	nodegroups nodegroups
 	groups     map[string]*group
 	templates  templates
+	parameters map[string]string // images, by name
+	exhausted  map[string]bool   // the zones with no capacity
 	instances  instances
 	actions    actions
 	queues     []*queue
@@ -37,6 +39,8 @@ func New(opts ...func(*Options)) *Cloud {
 	c := &Cloud{
 		nodegroups: newNodegroups(),
 		groups:     map[string]*group{},
+		parameters: map[string]string{},
+		exhausted:  map[string]bool{},
 		instances:  instances{byID: map[string]*instance{}},
 		notices:    newNotices(),
 		actions:    actions{byInstance: map[string][]*action{}, instanceOf: map[string]string{}},

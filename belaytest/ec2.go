@@ -1,6 +1,7 @@
 package belaytest
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"slices"
@@ -32,6 +33,8 @@ func (c *Cloud) routeEC2(in shape) (route, bool) {
 		return read(c, only(in.InstanceIds), in, c.describeInstances), true
 	case *ec2.DescribeLaunchTemplatesInput:
 		return read(c, only(slices.Concat(in.LaunchTemplateIds, in.LaunchTemplateNames)), in, c.describeTemplates), true
+	case *ec2.DescribeLaunchTemplateVersionsInput:
+		return read(c, aws.ToString(cmp.Or(in.LaunchTemplateId, in.LaunchTemplateName)), in, c.describeVersions), true
 	case *ec2.TerminateInstancesInput:
 		return write(c, only(in.InstanceIds), in, c.terminateInstances), true
 	case *ec2.CreateTagsInput:

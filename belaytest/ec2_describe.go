@@ -90,7 +90,7 @@ func literal(values []string) bool { return !strings.ContainsAny(strings.Join(va
 
 func describeInstance(i Instance) types.Instance {
 	out := types.Instance{
-		InstanceId: aws.String(i.ID), InstanceType: instanceType, LaunchTime: aws.Time(i.Launched),
+		InstanceId: aws.String(i.ID), InstanceType: types.InstanceType(i.instanceType()), ImageId: optional(i.Image), LaunchTime: aws.Time(i.Launched),
 		Placement: &types.Placement{AvailabilityZone: aws.String(i.Zone)}, State: &types.InstanceState{Name: i.State},
 	}
 	for _, key := range slices.Sorted(maps.Keys(i.Tags)) {

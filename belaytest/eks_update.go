@@ -128,6 +128,9 @@ func (c *Cloud) reconfigure(n *nodegroup, in *eks.UpdateNodegroupConfigInput) {
 			}), in.Taints.AddOrUpdateTaints...)
 		}
 	})
+	if c.options.FullNodegroups && (in.Labels != nil || in.Taints != nil) {
+		n.group.update(func(s *groupState) { c.renewTemplate(s, n.now().Nodegroup) })
+	}
 }
 
 // updateNodegroupVersion moves the group to a new launch template version with
@@ -148,10 +151,10 @@ func (c *Cloud) updateNodegroupVersion(in *eks.UpdateNodegroupVersionInput) (*ek
 	if c.nodegroups.updateErrors[*in.NodegroupName] != nil {
 		old = old[:min(len(old), 1)]
 	}
+	target := n.now().Nodegroup
+	target.ReleaseVersion, target.LaunchTemplate = cmp.Or(in.ReleaseVersion, target.ReleaseVersion), cmp.Or(in.LaunchTemplate, target.LaunchTemplate)
 	c.resize(g, func(s *groupState) {
-		if t := c.templates.find(s.Template.Name); t != nil {
-			s.Template.Version = t.addVersion(false)
-		}
+		c.renewTemplate(s, target)
 		s.Max, s.Desired = s.Max+1, s.Desired+1
 	})
 	update = c.startUpdate(n, types.UpdateTypeVersionUpdate, sent, c.options.NodegroupUpdateTime, func(ok bool) {

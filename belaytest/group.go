@@ -12,7 +12,8 @@ import (
 )
 
 // Group is an Auto Scaling group. It launches and terminates instances until it
-// has Desired of them, and gives up the oldest unprotected one first.
+// has Desired of them, and gives up the oldest unprotected one first, unless
+// [Options.BalanceZones] is set.
 type Group struct {
 	Name         string
 	Min, Desired int
@@ -28,11 +29,18 @@ type Group struct {
 	Mixed bool
 	// Weight, if set, is how much of Desired each instance supplies. It implies Mixed.
 	Weight int
-	// WarmPool is how many stopped instances the group keeps to launch from.
+	// Overrides, if set, are the instance types that it launches, at random. It implies Mixed.
+	Overrides []Override
+	// Zones is, if empty, us-east-1a, us-east-1b and us-east-1c. A group that names
+	// its zones launches into the one where it has the fewest instances.
+	Zones []string
+	// WarmPool is how many stopped instances the group keeps to launch from. They
+	// keep the template version and the image that they were created with.
 	WarmPool int
 	// Protect gives new instances scale-in protection.
 	Protect bool
-	// Suspended lists suspended processes. "Launch" and "Terminate" take effect.
+	// Suspended lists suspended processes. "Launch", "Terminate", "AZRebalance" and
+	// "InstanceRefresh" take effect.
 	Suspended []string
 	// Operator, if set, is the service that alone may change the group.
 	Operator string
@@ -54,7 +62,10 @@ type group struct {
 	members []*instance // all that it has ever had
 
 	activities []*activity // oldest first
+	refreshes  []*refresh  // oldest first
 	shortage   *shortage
+	retrying   bool // a launch that failed for want of a zone is to be tried again
+	rebalance  rebalance
 }
 
 // AddGroup creates a group with Desired instances in service, and returns their ids.
@@ -76,10 +87,8 @@ func (c *Cloud) Groups() []Group {
 	c.lock()
 	defer c.unlock()
 	var all []Group
-	for _, name := range slices.Sorted(maps.Keys(c.groups)) {
-		if g, ok := c.liveGroup(name); ok {
-			all = append(all, g.view())
-		}
+	for _, g := range c.liveGroups() {
+		all = append(all, g.view())
 	}
 	return all
 }
@@ -110,10 +119,14 @@ func (c *Cloud) ScaleOut(name string) string {
 	c.lock()
 	defer c.unlock()
 	g := c.mustGroup(name)
-	g.update(func(s *groupState) { s.Desired, s.Max = s.Desired+s.weight(), max(s.Max, s.Desired+s.weight()) })
-	id := c.launch(g).now().ID
+	zone, ok := c.launchZone(g)
+	if !ok {
+		panic(fmt.Sprintf("belaytest: no zone of group %q has capacity", name))
+	}
+	i := c.launch(g, zone).now()
+	g.update(func(s *groupState) { s.Desired, s.Max = s.Desired+s.weight(i), max(s.Max, s.Desired+s.weight(i)) })
 	c.converge(g)
-	return id
+	return i.ID
 }
 
 // ScaleIn has an instance's group give it up, and lowers the desired size. It
@@ -124,7 +137,10 @@ func (c *Cloud) ScaleIn(id string) []LifecycleAction {
 	i := c.mustInstance(id)
 	if g := c.mustGroup(i.now().Group); counts(i.now()) {
 		c.retire(g, i)
-		c.resize(g, func(s *groupState) { s.Desired, s.Min = s.Desired-s.weight(), min(s.Min, s.Desired-s.weight()) })
+		c.resize(g, func(s *groupState) {
+			s.Desired -= s.weight(i.now())
+			s.Min = min(s.Min, s.Desired)
+		})
 	}
 	return viewActions(c.waitingActions(id))
 }
@@ -139,6 +155,16 @@ func (c *Cloud) DeleteGroup(name string) {
 func (c *Cloud) liveGroup(name string) (*group, bool) {
 	g, ok := c.groups[name]
 	return g, ok && !g.now().deleted
+}
+
+// liveGroups returns the groups that exist, sorted by name.
+func (c *Cloud) liveGroups() (all []*group) {
+	for _, name := range slices.Sorted(maps.Keys(c.groups)) {
+		if g, ok := c.liveGroup(name); ok {
+			all = append(all, g)
+		}
+	}
+	return all
 }
 
 func (c *Cloud) mustGroup(name string) *group {
@@ -157,8 +183,12 @@ func (c *Cloud) addGroup(since time.Time, spec Group) *group {
 	g := &group{created: time.Now()}
 	g.start(since, groupState{Group: c.adopt(spec)})
 	c.groups[spec.Name] = g
-	for have := 0; have < spec.Desired; have += spec.weight() {
-		c.addMember(since, g, ec2types.InstanceStateNameRunning, astypes.LifecycleStateInService)
+	for have := 0; have < spec.Desired; {
+		var zone string
+		if c.zoned(g) {
+			zone = spec.zones()[len(g.members)%len(spec.zones())]
+		}
+		have += spec.weight(c.addMember(since, g, zone, ec2types.InstanceStateNameRunning, astypes.LifecycleStateInService).now())
 	}
 	c.fillWarmPool(since, g)
 	return g
@@ -168,10 +198,12 @@ func (c *Cloud) addGroup(since time.Time, spec Group) *group {
 func (c *Cloud) adopt(spec Group) Group {
 	spec.Tags, spec.Hooks, spec.Instances = maps.Clone(spec.Tags), withHookDefaults(spec.Hooks), nil
 	spec.Suspended, spec.Template = slices.Clone(spec.Suspended), c.adoptTemplate(spec.Template)
+	spec.Zones, spec.Overrides = slices.Clone(spec.Zones), slices.Clone(spec.Overrides)
+	for n, o := range spec.Overrides {
+		spec.Overrides[n].Type, spec.Overrides[n].Template = cmp.Or(o.Type, instanceType), c.adoptTemplate(o.Template)
+	}
 	return spec
 }
-
-func (g Group) weight() int { return max(g.Weight, 1) }
 
 func (g Group) suspends(process string) bool { return slices.Contains(g.Suspended, process) }
 
@@ -193,12 +225,17 @@ func (c *Cloud) deleteGroup(g *group) {
 	g.update(func(s *groupState) { s.deleted, s.Min, s.Max, s.Desired = true, 0, 0, 0 })
 }
 
-func (c *Cloud) addMember(since time.Time, g *group, state ec2types.InstanceStateName, lifecycle astypes.LifecycleState) *instance {
-	spec := g.now()
-	i := c.newInstance(since, Instance{
-		Tags: spec.instanceTags(), State: state, Group: spec.Name, Lifecycle: lifecycle,
-		Template: c.resolve(spec.Template), Protected: spec.Protect,
-	})
+func (c *Cloud) addMember(since time.Time, g *group, zone string, state ec2types.InstanceStateName, lifecycle astypes.LifecycleState) *instance {
+	spec, from := g.now(), c.nextOverride(g, lifecycle == astypes.LifecycleStateInService)
+	member := Instance{
+		Zone: zone, Tags: spec.instanceTags(), State: state, Group: spec.Name, Lifecycle: lifecycle,
+		Type: from.Type, Template: c.resolve(from.Template), Image: c.imageID(from.Template), Protected: spec.Protect,
+	}
+	if t := c.templates.find(from.Template.Name); t != nil {
+		node := t.nodes[member.Template.Version]
+		member.NodeLabels, member.NodeTaints = node.labels, node.taints
+	}
+	i := c.newInstance(since, member)
 	g.members = append(g.members, i)
 	return i
 }
@@ -212,6 +249,7 @@ func (g *group) current() []*instance {
 func (g *group) view() Group {
 	v := g.now().Group
 	v.Tags, v.Hooks, v.Suspended = maps.Clone(v.Tags), slices.Clone(v.Hooks), slices.Clone(v.Suspended)
+	v.Zones, v.Overrides = slices.Clone(v.Zones), slices.Clone(v.Overrides)
 	for _, i := range g.current() {
 		if !warm(i.now()) {
 			v.Instances = append(v.Instances, i.now().ID)

@@ -1,12 +1,15 @@
 package belaytest
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 )
 
 const groupNameTag = "aws:autoscaling:groupName"
@@ -21,6 +24,13 @@ type Instance struct {
 	State ec2types.InstanceStateName
 	// Template is what it was launched from, with the version as a number.
 	Template Template
+	// Type is, if empty, m5.large.
+	Type string
+	// Image is the id of its image, if its template has one. See [Cloud.SetImage].
+	Image string
+	// NodeLabels and NodeTaints are what its Node registers with, under [Options.FullNodegroups].
+	NodeLabels map[string]string
+	NodeTaints []ekstypes.Taint
 
 	// Group is the Auto Scaling group that lists the instance, or "".
 	Group string
@@ -36,7 +46,7 @@ type Instance struct {
 func (i Instance) ProviderID() string { return "aws:///" + i.Zone + "/" + i.ID }
 
 func (i Instance) clone() Instance {
-	i.Tags = maps.Clone(i.Tags)
+	i.Tags, i.NodeLabels, i.NodeTaints = maps.Clone(i.Tags), maps.Clone(i.NodeLabels), slices.Clone(i.NodeTaints)
 	return i
 }
 
@@ -123,11 +133,9 @@ func (c *Cloud) mustInstance(id string) *instance {
 	return i
 }
 
-func zones() []string { return []string{region + "a", region + "b", region + "c"} }
-
 func (c *Cloud) newInstance(since time.Time, state Instance) *instance {
 	n := len(c.instances.ids)
-	state.ID, state.Zone, state.Launched = fmt.Sprintf("i-%017x", n+1), zones()[n%len(zones())], time.Now()
+	state.ID, state.Zone, state.Launched = fmt.Sprintf("i-%017x", n+1), cmp.Or(state.Zone, zones()[n%len(zones())]), time.Now()
 	i := &instance{}
 	i.start(since, state)
 	c.instances.byID[state.ID] = i

@@ -200,12 +200,14 @@ func (c *Cloud) startCreation(n *nodegroup) {
 func (c *Cloud) provision(since time.Time, n *nodegroup) {
 	s := n.now()
 	cluster, name := *s.ClusterName, fmt.Sprintf("eks-%s-%d", *s.NodegroupName, c.next())
+	c.copyTemplate(Template{Name: name, Version: "1"}, s.Nodegroup)
 	n.group = c.addGroup(since, Group{
-		Name:     name,
-		Min:      int(aws.ToInt32(s.ScalingConfig.MinSize)),
-		Max:      int(aws.ToInt32(s.ScalingConfig.MaxSize)),
-		Desired:  int(aws.ToInt32(s.ScalingConfig.DesiredSize)),
-		Template: Template{Name: name, Version: "1"},
+		Name:      name,
+		Min:       int(aws.ToInt32(s.ScalingConfig.MinSize)),
+		Max:       int(aws.ToInt32(s.ScalingConfig.MaxSize)),
+		Desired:   int(aws.ToInt32(s.ScalingConfig.DesiredSize)),
+		Template:  Template{Name: name, Version: "1"},
+		Overrides: c.nodegroupOverrides(s.Nodegroup),
 		Tags: map[string]string{
 			"eks:cluster-name": cluster, "eks:nodegroup-name": *s.NodegroupName, "kubernetes.io/cluster/" + cluster: "owned",
 			"k8s.io/cluster-autoscaler/enabled": "true", "k8s.io/cluster-autoscaler/" + cluster: "owned",

@@ -33,6 +33,13 @@ type Options struct {
 	// instances or too many.
 	ScalingDelay time.Duration
 
+	// BalanceZones has a group launch into the zone where it has the fewest instances,
+	// with ties broken at random, and scale in from the zone where it has the most.
+	// It also runs AZRebalance: once two zones have differed by two instances for
+	// LaunchTime, the group launches one and then terminates one, draining nothing.
+	// Otherwise instances get their zones in turn, and the oldest goes first.
+	BalanceZones bool
+
 	// BatchLimit, if set, is the most instances that one call to Auto Scaling
 	// terminates. The reply gives each of the others a failed activity. Whether a
 	// batch can partly apply is unconfirmed.
@@ -61,6 +68,11 @@ type Options struct {
 	// NodegroupUpdateTime is how long a version update takes. An update of the
 	// configuration takes a twentieth of it. Zero means 10 minutes.
 	NodegroupUpdateTime time.Duration
+	// FullNodegroups gives a node group's instances its types, labels, taints and
+	// image, which is that of its launch template or else "ami-" and its release
+	// version. EKS launches from its own copy of the template, and makes a new
+	// version of that when the labels or taints change.
+	FullNodegroups bool
 	// RefuseBusyDelete answers 409 to deleting a node group that is CREATING,
 	// UPDATING or DELETING. Whether EKS does is unconfirmed.
 	RefuseBusyDelete bool
@@ -72,6 +84,10 @@ type Options struct {
 	// deleted. Whether EKS does either is unconfirmed.
 	StrictRequestTokens bool
 }
+
+// Strict turns on every option that makes the cloud less forgiving in a way that
+// AWS documents: BalanceZones and FullNodegroups. Later releases may add to them.
+func Strict(o *Options) { o.BalanceZones, o.FullNodegroups = true, true }
 
 // Configure changes the options for what starts from now on. Seed stays as it was.
 func (c *Cloud) Configure(opts ...func(*Options)) {

@@ -66,18 +66,41 @@ func (c *Cloud) converge(g *group) {
 	if s.deleted {
 		return
 	}
-	have := len(counted) * s.weight()
-	for ; have < s.Desired && !s.suspends("Launch") && c.canLaunch(g); have += s.weight() {
-		c.launch(g)
+	if have := s.capacity(counted); have < s.Desired {
+		c.grow(g, s.Desired-have)
+	} else if have > s.Desired && !s.suspends("Terminate") {
+		c.shrink(g, counted)
+	}
+	c.fillWarmPool(time.Now(), g)
+	c.planRebalance(g)
+}
+
+func (c *Cloud) grow(g *group, units int) {
+	for s := g.now(); units > 0 && !s.suspends("Launch") && c.canLaunch(g); {
+		zone, ok := c.launchZone(g)
+		if !ok {
+			c.retryLaunch(g, &g.retrying)
+			return
+		}
+		units -= s.weight(c.launch(g, zone).now())
+	}
+}
+
+// shrink retires those of the counted instances that the desired size can do without.
+func (c *Cloud) shrink(g *group, counted []*instance) {
+	s := g.now()
+	counted = slices.DeleteFunc(counted, func(i *instance) bool { return i == g.rebalance.extra && pending(i.now()) && s.Max > 0 })
+	spare := s.capacity(counted) - s.Desired
+	if c.options.BalanceZones {
+		counted = fullestFirst(s.Group, counted, spare)
 	}
 	for _, i := range counted {
 		// A node group's deletion sets the maximum to zero, and spares nothing.
-		if have-s.weight() >= s.Desired && !s.suspends("Terminate") && (!i.now().Protected || s.Max == 0) {
+		if weight := s.weight(i.now()); weight <= spare && (!i.now().Protected || s.Max == 0) {
 			c.retire(g, i)
-			have -= s.weight()
+			spare -= weight
 		}
 	}
-	c.fillWarmPool(time.Now(), g)
 }
 
 // canLaunch reports whether one more launch succeeds, and records it if not.
@@ -90,28 +113,37 @@ func (c *Cloud) canLaunch(g *group) bool {
 		short.spare--
 		return true
 	}
-	c.startActivity(g, "Launching a new EC2 instance.  Status Reason: "+short.reason).end(astypes.ScalingActivityStatusCodeFailed, short.reason)
-	if !short.retrying {
-		short.retrying = true
+	c.failLaunch(g, short.reason)
+	c.retryLaunch(g, &short.retrying)
+	return false
+}
+
+func (c *Cloud) failLaunch(g *group, reason string) {
+	c.startActivity(g, "Launching a new EC2 instance.  Status Reason: "+reason).end(astypes.ScalingActivityStatusCodeFailed, reason)
+}
+
+// retryLaunch has the group converge in a minute, unless that is planned already.
+func (c *Cloud) retryLaunch(g *group, planned *bool) {
+	if !*planned {
+		*planned = true
 		c.after(time.Minute, func() {
-			short.retrying = false
+			*planned = false
 			c.converge(g)
 		})
 	}
-	return false
 }
 
 func (c *Cloud) fillWarmPool(since time.Time, g *group) {
 	if s := g.now(); s.WarmPool > 0 && !s.suspends("Launch") && g.shortage == nil {
 		for range s.WarmPool - len(g.those(warm)) {
-			c.addMember(since, g, ec2types.InstanceStateNameStopped, astypes.LifecycleStateWarmedStopped)
+			c.addMember(since, g, c.evenZone(g, warm), ec2types.InstanceStateNameStopped, astypes.LifecycleStateWarmedStopped)
 		}
 	}
 }
 
 // launch takes an instance through Pending and the launch hooks into service.
-func (c *Cloud) launch(g *group) *instance {
-	i := c.pendingMember(g)
+func (c *Cloud) launch(g *group, zone string) *instance {
+	i := c.pendingMember(g, zone)
 	i.activity = c.startActivity(g, "Launching a new EC2 instance: "+i.now().ID)
 	jitter := time.Duration(c.random.Int64N(int64(c.options.LaunchJitter) + 1))
 	c.after(c.options.LaunchTime+jitter, func() {
@@ -126,22 +158,32 @@ func (c *Cloud) launch(g *group) *instance {
 			}
 			i.activity.end(astypes.ScalingActivityStatusCodeSuccessful, "")
 			c.changeInstance(i, func(s *Instance) { s.Lifecycle = astypes.LifecycleStateInService })
+			if i == g.rebalance.extra {
+				g.rebalance.extra = nil
+				c.converge(g)
+			}
+			c.planRebalance(g)
 		})
 	})
 	return i
 }
 
-// pendingMember starts an instance of the warm pool, or else a new one.
-func (c *Cloud) pendingMember(g *group) *instance {
+// pendingMember starts an instance of the warm pool, from the zone if it has one
+// there, or else a new one. AZRebalance has no use for another zone's.
+func (c *Cloud) pendingMember(g *group, zone string) *instance {
 	if g.now().WarmPool > 0 {
-		if pool := g.those(warm); len(pool) > 0 {
+		pool := g.those(func(i Instance) bool { return warm(i) && i.Zone == zone })
+		if len(pool) == 0 && !g.rebalance.planned {
+			pool = g.those(func(i Instance) bool { return warm(i) && !c.exhausted[i.Zone] })
+		}
+		if len(pool) > 0 {
 			c.changeInstance(pool[0], func(s *Instance) {
 				s.State, s.Lifecycle, s.Launched = ec2types.InstanceStateNamePending, astypes.LifecycleStatePending, time.Now()
 			})
 			return pool[0]
 		}
 	}
-	return c.addMember(time.Now(), g, ec2types.InstanceStateNamePending, astypes.LifecycleStatePending)
+	return c.addMember(time.Now(), g, zone, ec2types.InstanceStateNamePending, astypes.LifecycleStatePending)
 }
 
 // retire takes an instance through the terminate hooks and out of its group.

@@ -30,6 +30,8 @@ type Template struct {
 type template struct {
 	history[templateVersions]
 	id, name string
+	images   map[string]string       // by version
+	nodes    map[string]nodeSettings // by version
 }
 
 type templateVersions struct{ latest, standard int }
@@ -57,12 +59,15 @@ func (c *Cloud) AddTemplateVersion(name string, makeDefault bool) string {
 }
 
 func (t *template) addVersion(makeDefault bool) string {
+	source := strconv.Itoa(t.now().latest)
 	t.update(func(v *templateVersions) {
 		if v.latest++; makeDefault {
 			v.standard = v.latest
 		}
 	})
-	return strconv.Itoa(t.now().latest)
+	version := strconv.Itoa(t.now().latest)
+	t.images[version], t.nodes[version] = t.images[source], t.nodes[source]
+	return version
 }
 
 // adoptTemplate makes sure that the template and version that a test names exist.
@@ -73,11 +78,14 @@ func (c *Cloud) adoptTemplate(spec Template) Template {
 	t := c.templates.find(spec.Name)
 	if t == nil {
 		t = &template{id: fmt.Sprintf("lt-%017x", len(c.templates)+1), name: spec.Name}
+		t.images, t.nodes = map[string]string{}, map[string]nodeSettings{}
 		t.start(time.Time{}, templateVersions{latest: 1, standard: 1})
 		c.templates = append(c.templates, t)
 	}
 	if n, err := strconv.Atoi(spec.Version); err == nil && n > t.now().latest {
-		t.update(func(v *templateVersions) { v.latest = n })
+		for t.now().latest < n {
+			t.addVersion(false)
+		}
 	}
 	return Template{Name: t.name, Version: cmp.Or(spec.Version, defaultVersion)}
 }
@@ -115,6 +123,14 @@ func (c *Cloud) describeTemplate(spec Template) *astypes.LaunchTemplateSpecifica
 	}
 }
 
+func noSuchTemplate(key string, isID bool) error {
+	code := "InvalidLaunchTemplateName.NotFoundException"
+	if isID {
+		code = "InvalidLaunchTemplateId.NotFound"
+	}
+	return generic(http.StatusBadRequest, code, "Launch template "+key+" does not exist.")
+}
+
 // describeTemplates answers in one page, and takes no filters.
 func (c *Cloud) describeTemplates(in *ec2.DescribeLaunchTemplatesInput, asOf time.Time) (*ec2.DescribeLaunchTemplatesOutput, error) {
 	if len(in.Filters) > 0 {
@@ -123,14 +139,10 @@ func (c *Cloud) describeTemplates(in *ec2.DescribeLaunchTemplatesInput, asOf tim
 	var found templates
 	for _, key := range slices.Concat(in.LaunchTemplateIds, in.LaunchTemplateNames) {
 		t := c.templates.find(key)
-		switch {
-		case t != nil:
-			found = append(found, t)
-		case slices.Contains(in.LaunchTemplateIds, key):
-			return nil, generic(http.StatusBadRequest, "InvalidLaunchTemplateId.NotFound", "Launch template "+key+" does not exist.")
-		default:
-			return nil, generic(http.StatusBadRequest, "InvalidLaunchTemplateName.NotFoundException", "Launch template "+key+" does not exist.")
+		if t == nil {
+			return nil, noSuchTemplate(key, slices.Contains(in.LaunchTemplateIds, key))
 		}
+		found = append(found, t)
 	}
 	if found == nil {
 		found = c.templates

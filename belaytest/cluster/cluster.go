@@ -12,23 +12,6 @@ import (
 	"github.com/belay/belay/belaytest/internal/agenda"
 )
 
-// Options sets how the cluster behaves. The zero value is a quick but plausible one.
-type Options struct {
-	// JoinTime is how long a launched instance runs before its Node appears, Ready.
-	// Zero means 20 s.
-	JoinTime time.Duration
-	// Join decides whether an instance joins, and may change the Node that it is
-	// about to register. Nil lets every instance join. It must not use the
-	// cluster or the cloud.
-	Join func(belaytest.Instance, *corev1.Node) bool
-	// ReadyTime is how long a pod takes from being scheduled to Ready. Zero means 5 s.
-	ReadyTime time.Duration
-	// StopTime is how long a pod takes to stop, if its grace period allows. Zero means 2 s.
-	StopTime time.Duration
-	// DetachTime is how long a volume stays attached after its pod has gone. Zero means 10 s.
-	DetachTime time.Duration
-}
-
 // Cluster is one simulated Kubernetes cluster. It is safe for concurrent use, and
 // keeps no goroutine.
 type Cluster struct {
@@ -40,10 +23,13 @@ type Cluster struct {
 	store
 	scheduler scheduler
 	machines  map[string]*machine // by instance id
+	hosts     map[string]*machine // those that have joined, by node name
 	dead      map[string]bool     // the nodes whose kubelet has stopped
 	workloads map[types.UID]*workload
 	daemons   []*workload // those that run on every node
 	guards    guards
+	defects   defects
+	attacher
 }
 
 // New returns a cluster that the cloud's instances join. Those that are running
@@ -53,6 +39,8 @@ func New(cloud *belaytest.Cloud, opts ...func(*Options)) *Cluster {
 		cloud:     cloud,
 		store:     newStore(),
 		machines:  map[string]*machine{},
+		hosts:     map[string]*machine{},
+		attacher:  attacher{map[string]string{}, map[string][]attachment{}, map[string][]attachment{}},
 		dead:      map[string]bool{},
 		workloads: map[types.UID]*workload{},
 		guards:    newGuards(),
@@ -66,6 +54,10 @@ func New(cloud *belaytest.Cloud, opts ...func(*Options)) *Cluster {
 	o.ReadyTime = cmp.Or(o.ReadyTime, 5*time.Second)
 	o.StopTime = cmp.Or(o.StopTime, 2*time.Second)
 	o.DetachTime = cmp.Or(o.DetachTime, 10*time.Second)
+	if o.FullScheduler {
+		cache := &nodeCache{byName: map[string]*nodeInfo{}, repellers: map[string]*corev1.Pod{}}
+		c.scheduler.cache, c.nodes.hooks, c.pods.hooks = cache, []func(change){cache.nodeWritten}, []func(change){cache.podWritten}
+	}
 
 	c.setUp(func() {
 		for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
@@ -88,7 +80,7 @@ func (c *Cluster) setUp(add func()) {
 
 // settle runs the controllers on each change, and on theirs, until none is left.
 func (c *Cluster) settle() {
-	for len(c.unsettled) > 0 || c.syncBudgets() {
+	for len(c.unsettled) > 0 || c.retryWaiting() || c.syncBudgets() {
 		changes := c.unsettled
 		c.unsettled = nil
 		for _, ch := range changes {
@@ -111,6 +103,8 @@ func (c *Cluster) react(ch change) {
 		c.replacePod(old, pod)
 		if pod == nil {
 			c.finishNamespace(old.Namespace)
+		} else if node := get[*corev1.Node](c.nodes, pod.Spec.NodeName); graceLeft(pod) > 0 && c.outOfService(node) {
+			c.releaseNode(node)
 		}
 	case c.budgets:
 		c.budgetChanged(ch)

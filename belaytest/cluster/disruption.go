@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -106,12 +104,8 @@ func (c *Cluster) budgetChanged(ch change) {
 		return
 	}
 	g := &guard{
-		key: key, selector: must(metav1.LabelSelectorAsSelector(budget.Spec.Selector)), shelf: inNamespace(budget.Namespace),
+		key: key, selector: must(metav1.LabelSelectorAsSelector(budget.Spec.Selector)), shelf: shelfFor(budget.Namespace, budget.Spec.Selector),
 		pods: map[string]types.UID{}, owners: map[types.UID]int{}, healthy: sets.New[string](),
-	}
-	if s := budget.Spec.Selector; s != nil && len(s.MatchLabels) > 0 {
-		label := slices.Min(slices.Collect(maps.Keys(s.MatchLabels)))
-		g.shelf = labeled(budget.Namespace, label, s.MatchLabels[label])
 	}
 	for _, pod := range all[*corev1.Pod](c.pods, g.shelf) {
 		if g.selector.Matches(labels.Set(pod.Labels)) {

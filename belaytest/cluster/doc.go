@@ -4,9 +4,10 @@
 // It keeps the API's behaviour where a tool that manages nodes depends on it:
 // evictions and budgets, graceful deletion, finalizers, resource versions,
 // selectors, patches and watches. It is not a whole cluster. It has no RBAC
-// objects, discovery, server-side apply, or scheduling by CPU and memory, and its
-// controllers act at once. A request that it does not simulate fails with
-// [errors.ErrUnsupported].
+// objects, discovery or server-side apply, and its controllers act at once. A
+// request that it does not simulate fails with [errors.ErrUnsupported]. By default
+// it is forgiving: pass [Strict] for a scheduler, controllers and volumes that
+// behave more like the real ones.
 //
 // Clients are answered in memory, and the cluster keeps plain time and no
 // goroutine, so it runs under [testing/synctest]. Create it inside the bubble.

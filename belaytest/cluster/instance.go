@@ -2,9 +2,12 @@ package cluster
 
 import (
 	"fmt"
+	"maps"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay/belay/belaytest"
@@ -18,6 +21,7 @@ type machine struct {
 	belaytest.Instance
 	name    string
 	keptOut bool
+	joined  int          // the cluster's serial number then
 	node    *corev1.Node // as it registered, if it has
 }
 
@@ -77,16 +81,33 @@ func (c *Cluster) join(m *machine) {
 	if m.keptOut || m.node != nil || m.State != ec2types.InstanceStateNameRunning {
 		return
 	}
-	node := newNode(m.name)
+	node := c.newNode(m.name)
 	node.Spec.ProviderID, node.Labels[corev1.LabelTopologyZone] = m.ProviderID(), m.Zone
 	if name, ok := m.Tags["eks:nodegroup-name"]; ok {
 		node.Labels["eks.amazonaws.com/nodegroup"] = name
 	}
+	maps.Copy(node.Labels, m.NodeLabels)
+	for _, t := range m.NodeTaints {
+		addTaint(node, corev1.Taint{Key: aws.ToString(t.Key), Value: aws.ToString(t.Value), Effect: effectOf(t.Effect)})
+	}
+	c.addStartupTaints(m, node)
 	if c.options.Join != nil && !c.options.Join(m.Instance, node) {
 		return
 	}
 	if m.name = node.Name; c.nodes.byKey[m.name] == nil {
 		m.node = must(c.insert(c.nodes, node, false)).(*corev1.Node)
+		m.joined, c.hosts[m.name] = c.serial, m
+	}
+}
+
+func effectOf(effect ekstypes.TaintEffect) corev1.TaintEffect {
+	switch effect {
+	case ekstypes.TaintEffectNoExecute:
+		return corev1.TaintEffectNoExecute
+	case ekstypes.TaintEffectPreferNoSchedule:
+		return corev1.TaintEffectPreferNoSchedule
+	default:
+		return corev1.TaintEffectNoSchedule
 	}
 }
 

@@ -17,7 +17,7 @@ const (
 
 // AddNode creates a Ready Node that has no instance and no provider ID. The edits run first.
 func (c *Cluster) AddNode(name string, edits ...func(*corev1.Node)) {
-	node := newNode(name)
+	node := c.newNode(name)
 	for _, change := range edits {
 		change(node)
 	}
@@ -48,16 +48,25 @@ func (c *Cluster) stopKubelet(node *corev1.Node) {
 	edit(c, c.nodes, node, func(n *corev1.Node) {
 		n.Status.Conditions = readiness(corev1.ConditionUnknown, "NodeStatusUnknown")
 		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoSchedule})
+		if c.options.NodeLifecycle {
+			addTaint(n, unreachable())
+		}
 	})
 	for _, pod := range all[*corev1.Pod](c.pods, onNode(node.Name)) {
+		if c.options.NodeLifecycle {
+			c.planEviction(pod)
+		}
 		if ready(pod) {
 			edit(c, c.pods, pod, func(p *corev1.Pod) { setCondition(p, corev1.PodReady, corev1.ConditionFalse, "") })
 		}
 	}
 }
 
-func newNode(name string) *corev1.Node {
+func (c *Cluster) newNode(name string) *corev1.Node {
 	room := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(podsPerNode, resource.DecimalSI)}
+	if c.options.FullScheduler {
+		room[corev1.ResourceCPU], room[corev1.ResourceMemory] = *resource.NewQuantity(2, resource.DecimalSI), *resource.NewQuantity(8<<30, resource.BinarySI)
+	}
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}, Annotations: map[string]string{}},
 		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room.DeepCopy(), Conditions: readiness(corev1.ConditionTrue, "KubeletReady")},
@@ -87,8 +96,14 @@ func (c *Cluster) nodeChanged(old, node *corev1.Node) {
 		for _, w := range c.daemons {
 			c.startPod(w, "", node.Name)
 		}
+	} else if c.options.FullWorkloads && len(c.daemons) > 0 && !samePlacement(old, node) {
+		c.startDaemons(node.Name)
 	}
-	if node = current(c.nodes, node); node != nil {
+	if node = current(c.nodes, node); c.outOfService(node) {
+		c.releaseNode(node)
+		node = current(c.nodes, node)
+	}
+	if node != nil {
 		c.taintIfCordoned(node)
 		if c.reopen(node.Name) || !node.Spec.Unschedulable {
 			c.bindWaiting()

@@ -1,9 +1,7 @@
 package cluster
 
 import (
-	"cmp"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +20,9 @@ const (
 	Failed       PodState = "failed"
 )
 
+// creating is the state of a pod that waits for its node's network or for a volume.
+const creating PodState = "ContainerCreating"
+
 // SetPodState puts the pod "namespace/name" in a state, where it stays.
 func (c *Cluster) SetPodState(pod string, state PodState) {
 	c.EditPod(pod, func(p *corev1.Pod) { setState(p, state) })
@@ -38,6 +39,8 @@ func setState(pod *corev1.Pod, state PodState) {
 		container = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
 	case Pending:
 		phase, container = corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}
+	case creating:
+		phase, container = corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: string(creating)}}
 	case Succeeded:
 		phase, container = corev1.PodSucceeded, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Completed"}}
 	case Failed:
@@ -68,10 +71,8 @@ func finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// starting reports whether a pod waits for a kubelet's first word.
-func starting(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodPending && len(pod.Status.ContainerStatuses) == 0 && pod.DeletionTimestamp == nil
-}
+// live reports whether a pod, which may be nil, counts towards its controller's replicas.
+func live(pod *corev1.Pod) bool { return pod != nil && pod.DeletionTimestamp == nil && !finished(pod) }
 
 // nodeOf returns the node that a pod, which may be nil, is bound to.
 func nodeOf(pod *corev1.Pod) string {
@@ -79,48 +80,4 @@ func nodeOf(pod *corev1.Pod) string {
 		return ""
 	}
 	return pod.Spec.NodeName
-}
-
-// runPod is the kubelet: it starts a pod that is bound, and stops one that is deleted.
-func (c *Cluster) runPod(old, pod *corev1.Pod) {
-	if nodeOf(pod) == "" {
-		return
-	}
-	readyTime, stopTime := c.options.ReadyTime, c.options.StopTime
-	if w := c.workloadOf(pod); w != nil {
-		readyTime, stopTime = cmp.Or(w.ReadyTime, readyTime), cmp.Or(w.StopTime, stopTime)
-	}
-	later := func(d time.Duration, do func(*corev1.Pod)) {
-		c.after(d, func() {
-			if pod := current(c.pods, pod); pod != nil && !c.dead[pod.Spec.NodeName] {
-				do(pod)
-			}
-		})
-	}
-	switch grace := graceLeft(pod); {
-	case grace > 0 && grace != graceLeft(old):
-		later(min(stopTime, grace), c.stopPod)
-	case nodeOf(old) == "" && starting(pod):
-		later(readyTime, func(pod *corev1.Pod) {
-			if starting(pod) && c.nodes.byKey[pod.Spec.NodeName] != nil {
-				edit(c, c.pods, pod, func(p *corev1.Pod) { setState(p, Ready) })
-			}
-		})
-	}
-}
-
-// graceLeft returns the grace period of a pod's deletion, which is zero before it and once the pod has stopped.
-func graceLeft(pod *corev1.Pod) time.Duration {
-	if pod == nil || pod.DeletionGracePeriodSeconds == nil {
-		return 0
-	}
-	return seconds(*pod.DeletionGracePeriodSeconds)
-}
-
-// stopPod ends a pod's containers and removes it, unless a finalizer holds it.
-func (c *Cluster) stopPod(pod *corev1.Pod) {
-	if len(pod.Finalizers) > 0 && !finished(pod) {
-		edit(c, c.pods, pod, func(p *corev1.Pod) { setState(p, Failed) })
-	}
-	c.discard(c.pods, current(c.pods, pod), new(int64))
 }

@@ -7,9 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// scheduler deals pods out to the open nodes in turn.
+// scheduler deals pods out to the open nodes in turn, unless it is the full one.
 type scheduler struct {
-	open    []string // the Ready, uncordoned nodes with room, sorted
+	cache   *nodeCache // nil unless it is
+	open    []string   // the Ready, uncordoned nodes with room, sorted
 	turn    int
 	waiting []*corev1.Pod // oldest first
 }
@@ -32,6 +33,9 @@ func (c *Cluster) placePod(old, pod *corev1.Pod) {
 // reopen notes whether a node takes pods, and reports whether it has just begun to.
 func (c *Cluster) reopen(name string) bool {
 	s, node := &c.scheduler, get[*corev1.Node](c.nodes, name)
+	if s.cache != nil {
+		return false
+	}
 	open := node != nil && nodeReady(node) && !node.Spec.Unschedulable &&
 		int64(len(c.pods.shelves[onNode(name)])) < node.Status.Allocatable.Pods().Value()
 	switch i, was := slices.BinarySearch(s.open, name); {
@@ -57,12 +61,24 @@ func (c *Cluster) bindWaiting() {
 	}
 }
 
+// retryWaiting has the full scheduler try its waiting pods again if anything has
+// changed that could let one fit, and reports whether it wrote anything.
+func (c *Cluster) retryWaiting() bool {
+	s := &c.scheduler
+	if s.cache == nil || !s.cache.changed {
+		return false
+	}
+	s.cache.changed = false
+	s.waiting = slices.DeleteFunc(s.waiting, c.bind)
+	return len(c.unsettled) > 0
+}
+
 // bind gives a pod a node, and reports whether it no longer needs one.
 func (c *Cluster) bind(pod *corev1.Pod) bool {
 	if pod = current(c.pods, pod); pod == nil || pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil {
 		return true
 	}
-	node := c.pickNode(pod)
+	node, whyNot := c.pickNode(pod)
 	switch {
 	case node != "":
 		edit(c, c.pods, pod, func(p *corev1.Pod) {
@@ -70,36 +86,37 @@ func (c *Cluster) bind(pod *corev1.Pod) bool {
 			setCondition(p, corev1.PodScheduled, corev1.ConditionTrue, "")
 		})
 		c.reopen(node)
-	case len(pod.Status.Conditions) == 0:
+	case len(pod.Status.Conditions) == 0 || whyNot != unscheduledFor(pod):
 		edit(c, c.pods, pod, func(p *corev1.Pod) {
 			setCondition(p, corev1.PodScheduled, corev1.ConditionFalse, corev1.PodReasonUnschedulable)
+			p.Status.Conditions[len(p.Status.Conditions)-1].Message = whyNot
 		})
 	}
 	return node != ""
 }
 
-// pickNode returns the next open node that suits a pod, or "".
-func (c *Cluster) pickNode(pod *corev1.Pod) string {
-	s := &c.scheduler
-	for range s.open {
-		node := get[*corev1.Node](c.nodes, s.open[s.turn%len(s.open)])
-		s.turn++
-		if node != nil && suits(node, pod) {
-			return node.Name
+// unscheduledFor returns what the scheduler last said of a pod.
+func unscheduledFor(pod *corev1.Pod) string {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled {
+			return condition.Message
 		}
 	}
 	return ""
 }
 
-func suits(node *corev1.Node, pod *corev1.Pod) bool {
-	for _, taint := range node.Spec.Taints {
-		tolerated := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-			return (t.Key == "" || t.Key == taint.Key) && (t.Effect == "" || t.Effect == taint.Effect) &&
-				(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
-		})
-		if !tolerated && taint.Effect != corev1.TaintEffectPreferNoSchedule {
-			return false
+// pickNode returns a node that suits a pod, or "". Only the full scheduler says why there is none.
+func (c *Cluster) pickNode(pod *corev1.Pod) (node, whyNot string) {
+	s := &c.scheduler
+	if s.cache != nil {
+		return c.bestNode(pod)
+	}
+	for range s.open {
+		node := get[*corev1.Node](c.nodes, s.open[s.turn%len(s.open)])
+		s.turn++
+		if node != nil && !repels(node, pod) && labels.ValidatedSetSelector(pod.Spec.NodeSelector).Matches(labels.Set(node.Labels)) {
+			return node.Name, ""
 		}
 	}
-	return labels.ValidatedSetSelector(pod.Spec.NodeSelector).Matches(labels.Set(node.Labels))
+	return "", ""
 }

@@ -15,19 +15,30 @@ func (c *Cluster) moveVolumes(old, pod *corev1.Pod) {
 	switch {
 	case nodeOf(old) == "" && nodeOf(pod) != "":
 		for _, claim := range claimsOf(pod) {
-			c.attach(c.provision(pod.Namespace, claim), pod.Spec.NodeName)
+			if a := c.attachmentOf(pod, claim); c.options.FullVolumes {
+				c.requestAttach(a)
+			} else {
+				c.attach(a.volume, a.node)
+			}
 		}
 	case nodeOf(old) != "" && pod == nil:
 		for _, claim := range claimsOf(old) {
-			volume := c.provision(old.Namespace, claim)
+			a := c.attachmentOf(old, claim)
+			if c.options.FullVolumes {
+				c.after(c.options.DetachTime/2, func() { c.unmount(a) })
+				continue
+			}
 			c.after(c.options.DetachTime, func() {
-				uses := func(p *corev1.Pod) bool { return p.Namespace == old.Namespace && slices.Contains(claimsOf(p), claim) }
-				if !slices.ContainsFunc(all[*corev1.Pod](c.pods, onNode(old.Spec.NodeName)), uses) {
-					c.detach(volume, old.Spec.NodeName)
+				if !c.inUse(a) {
+					c.detach(a.volume, a.node)
 				}
 			})
 		}
 	}
+}
+
+func (c *Cluster) attachmentOf(pod *corev1.Pod, claim string) attachment {
+	return attachment{pod.Namespace, claim, c.provision(pod, claim), pod.Spec.NodeName}
 }
 
 func claimsOf(pod *corev1.Pod) (claims []string) {
@@ -39,8 +50,9 @@ func claimsOf(pod *corev1.Pod) (claims []string) {
 	return claims
 }
 
-// provision returns the name of a claim's volume. It creates both if the claim is missing.
-func (c *Cluster) provision(namespace, claim string) string {
+// provision returns the name of the volume of a bound pod's claim. It creates both if the claim is missing.
+func (c *Cluster) provision(pod *corev1.Pod, claim string) string {
+	namespace := pod.Namespace
 	found := get[*corev1.PersistentVolumeClaim](c.claims, key(namespace, claim))
 	if found != nil && found.Spec.VolumeName != "" {
 		return found.Spec.VolumeName
@@ -55,12 +67,27 @@ func (c *Cluster) provision(namespace, claim string) string {
 		must(c.insert(c.volumes, &corev1.PersistentVolume{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec: corev1.PersistentVolumeSpec{
+				NodeAffinity:           c.zoneOf(pod),
 				ClaimRef:               &corev1.ObjectReference{Kind: c.claims.gvk.Kind, Namespace: namespace, Name: claim},
 				PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csiDriver, VolumeHandle: name}},
 			},
 		}, false))
 	}
 	return name
+}
+
+// zoneOf returns the affinity of a volume that is made for a bound pod.
+func (c *Cluster) zoneOf(pod *corev1.Pod) *corev1.VolumeNodeAffinity {
+	node := get[*corev1.Node](c.nodes, pod.Spec.NodeName)
+	if !c.options.FullScheduler || node == nil || node.Labels[corev1.LabelTopologyZone] == "" {
+		return nil
+	}
+	inZone := corev1.NodeSelectorRequirement{
+		Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[corev1.LabelTopologyZone]},
+	}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{inZone}}},
+	}}
 }
 
 func attachmentName(volume, node string) string { return volume + "." + node }
@@ -74,8 +101,12 @@ func (c *Cluster) attach(volume, nodeName string) {
 	if node == nil || c.attachments.byKey[name] != nil {
 		return
 	}
+	meta := metav1.ObjectMeta{Name: name}
+	if c.options.FullVolumes {
+		meta.Finalizers = []string{attacherFinalizer}
+	}
 	must(c.insert(c.attachments, &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
+		ObjectMeta: meta,
 		Spec:       storagev1.VolumeAttachmentSpec{Attacher: csiDriver, NodeName: nodeName, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume}},
 		Status:     storagev1.VolumeAttachmentStatus{Attached: true},
 	}, false))
@@ -88,6 +119,11 @@ func (c *Cluster) detach(volume, nodeName string) {
 	if attachment := c.attachments.byKey[attachmentName(volume, nodeName)]; attachment != nil {
 		c.discard(c.attachments, attachment, nil)
 	}
+	c.unlist(volume, nodeName)
+}
+
+// unlist takes a volume out of a Node's status.
+func (c *Cluster) unlist(volume, nodeName string) {
 	if node := get[*corev1.Node](c.nodes, nodeName); node != nil {
 		edit(c, c.nodes, node, func(n *corev1.Node) {
 			n.Status.VolumesAttached = slices.DeleteFunc(n.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == uniqueName(volume) })

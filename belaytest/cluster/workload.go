@@ -47,16 +47,32 @@ type Workload struct {
 	ReadyTime, StopTime time.Duration
 	// Volume gives each pod a persistent volume, attached to its node.
 	Volume bool
+	// RunTime, if set, is how long a pod is Ready before it succeeds, as a Job's does.
+	RunTime time.Duration
+	// StartupTaint is, for a DaemonSet, the key of a NoSchedule taint that Nodes
+	// register with from now on. Its pod tolerates every taint, and lifts that one
+	// once it is Ready, as a storage driver does.
+	StartupTaint string
+	// GatesNode is, for a DaemonSet, whether other pods on a node stay in
+	// ContainerCreating until its pod is Ready, as they do for a network agent. Its
+	// pod tolerates every taint.
+	GatesNode bool
 	// Edit, if set, changes each pod before it is created: its finalizers,
-	// annotations, priority, grace period. It must not use the cluster or the cloud.
+	// annotations, priority, grace period, requests, affinity. It must not use the
+	// cluster or the cloud.
 	Edit func(*corev1.Pod)
 }
 
 type workload struct {
 	Workload
-	uid  types.UID
-	made int // how many pods it has named
+	uid             types.UID
+	made            int  // how many pods it has named
+	full            bool // under Options.FullWorkloads
+	scaled, deleted bool
+	surplus         []types.UID // the pods that it has scaled away
 }
+
+func (w *workload) nameOn(node string) string { return w.Name + "-" + node }
 
 func (w *workload) perNode() bool { return w.Kind == DaemonSet || w.Kind == Mirror }
 
@@ -77,8 +93,11 @@ func (c *Cluster) AddWorkload(spec Workload) (pods []string) {
 		}
 		for _, node := range nodes {
 			pod := w.newPod("", cmp.Or(node, w.Node))
+			if !c.wants(w, pod) {
+				continue
+			}
 			if pod.Spec.NodeName == "" {
-				pod.Spec.NodeName = c.pickNode(pod)
+				pod.Spec.NodeName, _ = c.pickNode(pod)
 			}
 			if pod.Spec.NodeName != "" {
 				setState(pod, cmp.Or(w.State, Ready))
@@ -91,8 +110,11 @@ func (c *Cluster) AddWorkload(spec Workload) (pods []string) {
 }
 
 func (c *Cluster) newWorkload(spec Workload) *workload {
-	w := &workload{Workload: spec, uid: newUID(c.next())}
+	w := &workload{Workload: spec, uid: newUID(c.next()), full: c.options.FullWorkloads}
 	w.Namespace, w.Kind, w.Replicas = cmp.Or(w.Namespace, metav1.NamespaceDefault), cmp.Or(w.Kind, ReplicaSet), cmp.Or(w.Replicas, 1)
+	if (w.StartupTaint != "" || w.GatesNode) && (w.Kind != DaemonSet || w.Node != "") {
+		panic("cluster: only a DaemonSet on every node has a StartupTaint or GatesNode")
+	}
 	if w.Node != "" {
 		mustGet[*corev1.Node](c.nodes, w.Node)
 	}
@@ -109,7 +131,7 @@ func (w *workload) newPod(name, node string) *corev1.Pod {
 	switch {
 	case name != "":
 	case w.perNode():
-		name = w.Name + "-" + node
+		name = w.nameOn(node)
 	default:
 		name = fmt.Sprintf("%s-%d", w.Name, w.made)
 		w.made++
@@ -138,6 +160,12 @@ func (w *workload) newPod(name, node string) *corev1.Pod {
 	default:
 		panic("cluster: unknown kind of workload " + string(w.Kind))
 	}
+	if w.full {
+		w.dress(pod)
+	}
+	if w.StartupTaint != "" || w.GatesNode {
+		tolerate(pod, "", "")
+	}
 	if w.Volume {
 		claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-" + name}
 		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}}
@@ -153,29 +181,4 @@ const workloadAnnotation = "belaytest/workload"
 
 func (c *Cluster) workloadOf(pod *corev1.Pod) *workload {
 	return c.workloads[types.UID(pod.Annotations[workloadAnnotation])]
-}
-
-// replacePod is the workloads' controllers.
-func (c *Cluster) replacePod(old, pod *corev1.Pod) {
-	if old == nil {
-		return
-	}
-	w := c.workloadOf(old)
-	counts := func(p *corev1.Pod) bool { return p != nil && p.DeletionTimestamp == nil && !finished(p) }
-	switch {
-	case w == nil:
-	case w.Kind == ReplicaSet && counts(old) && !counts(pod),
-		w.Kind == Job && counts(old) && (pod == nil || pod.DeletionTimestamp != nil):
-		c.startPod(w, "", "")
-	case w.Kind == StatefulSet && pod == nil:
-		c.startPod(w, old.Name, "")
-	case w.perNode() && pod == nil && c.nodes.byKey[old.Spec.NodeName] != nil:
-		c.startPod(w, old.Name, old.Spec.NodeName)
-	}
-}
-
-func (c *Cluster) startPod(w *workload, name, node string) {
-	if c.active(w.Namespace) && (w.Kind != DaemonSet || c.daemonSets.byKey[key(w.Namespace, w.Name)] != nil) {
-		_, _ = c.insert(c.pods, w.newPod(name, node), false) // if a client took the name, its pod stands in
-	}
 }

@@ -9,6 +9,7 @@
 //   - nothing foreign was touched, which is whatever the clean run never changed;
 //   - after a success the world is as the clean run left it, and after an error
 //     each change is undone, or among the error's [belay.Leftovers] by its kind and id;
+//   - with [Operation.KeepsWorkloads], no workload has fewer Ready pods;
 //   - no goroutine is left;
 //   - once the faults stop, recovery cleans up or reports what it keeps. After a
 //     crash this alone counts, since a dead process returns no error.

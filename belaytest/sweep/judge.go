@@ -18,6 +18,9 @@ func (r *run) judgeOutcome() {
 			r.fail("check failed: " + err.Error())
 		}
 	}
+	if len(r.leftovers()) == 0 {
+		r.judgeWorkloads("the operation")
+	}
 	for _, resource := range resources(r.before, r.after, r.clean.after) {
 		was, now, done := r.before[resource], r.after[resource], r.clean.after[resource]
 		switch {
@@ -53,6 +56,9 @@ func (r *run) judgeRecovery(final world, kept []belay.Resource) {
 	if r.operation.Recover == nil && !r.crashed {
 		return
 	}
+	if r.operation.Recover != nil {
+		r.judgeWorkloads("recovery")
+	}
 	for _, resource := range resources(r.before, final) {
 		was, now := r.before[resource], final[resource]
 		switch {
@@ -63,6 +69,15 @@ func (r *run) judgeRecovery(final world, kept []belay.Resource) {
 		default:
 			r.fail(fmt.Sprintf("%s went from (%s) to (%s), and recovery neither repairs nor reports it", resource, was, now))
 		}
+	}
+}
+
+func (r *run) judgeWorkloads(after string) {
+	if r.workloads == nil {
+		return
+	}
+	if err := r.workloads.Check(); err != nil {
+		r.fail(fmt.Sprintf("a workload is worse off after %s: %v", after, err))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
 )
 
 // settleTime lets launches, deletions and late calls end before the world is judged.
@@ -30,6 +31,7 @@ type run struct {
 	cloud     *belaytest.Cloud
 	operation Operation
 	before    world                     // as arranged
+	workloads *cluster.Baseline         // as arranged, if they are to be kept
 	owners    map[string]belay.Resource // of what was arranged
 	after     world                     // once the operation has returned and the world has settled
 
@@ -57,6 +59,12 @@ func (r *run) inBubble(t *testing.T, arrange func(*belaytest.Cloud) Operation) {
 		r.cloud = belaytest.New()
 		r.operation = arrange(r.cloud)
 		r.before, r.owners, r.touched = r.look(), r.nodegroupOwners(), map[belay.Resource]bool{}
+		if r.operation.KeepsWorkloads {
+			if r.operation.Cluster == nil {
+				t.Fatal("sweep: KeepsWorkloads needs a Cluster")
+			}
+			r.workloads = r.operation.Cluster.Baseline()
+		}
 
 		r.operate(t.Context())
 		r.judgeSurvival()

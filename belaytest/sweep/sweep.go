@@ -34,6 +34,10 @@ type Operation struct {
 	// the operation failed, such as an earlier batch. Nil means that none does.
 	// A Node stands for its cordon and its guard too.
 	Finished func(belay.Resource) bool
+	// KeepsWorkloads requires that none of Cluster's workloads ends worse off, as
+	// [cluster.Baseline.Check] judges: once the world has settled after a success, or
+	// after an error that names no leftover, and in every case after Recover.
+	KeepsWorkloads bool
 	// Check adds checks of its own, given Run's error, once the world has settled.
 	// After a crash it is called only if there is a Successor.
 	Check func(err error) error

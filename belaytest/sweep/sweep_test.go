@@ -205,3 +205,19 @@ func TestAddedEffectsAreSweptOnlyOnRequestAndCanBeRequiredToPass(t *testing.T) {
 	require.Equal(t, []sweep.Effect{sweep.Hang}, failed(sweep.Explore(t, trying(2, time.Hour), add, survive)), "it stalls")
 	sweep.Test(t, trying(2, time.Minute), add, survive)
 }
+
+func TestOperationThatStrandsAWorkloadFailsOnlyIfItIsToKeepThem(t *testing.T) {
+	stranding := func(keeps bool) func(*belaytest.Cloud) sweep.Operation {
+		return func(cloud *belaytest.Cloud) sweep.Operation {
+			c := cluster.New(cloud)
+			c.AddNode("only")
+			c.AddWorkload(cluster.Workload{Name: "app"})
+			return sweep.Operation{Cluster: c, KeepsWorkloads: keeps, Run: func(context.Context, *belaytest.Process) error {
+				c.DeleteNode("only")
+				return nil
+			}}
+		}
+	}
+	sweep.Test(t, stranding(false))
+	require.Contains(t, fmt.Sprint(sweep.Explore(t, stranding(true)).Failures), "worse off after the operation: ReplicaSet default/app has 0 Ready pods, not 1")
+}

@@ -73,7 +73,7 @@ func aFleet(blocked bool, do func(context.Context, fleet, *cycle.Manager) error)
 		// between that and returning, what it had logged by then is the only account.
 		var logged []belay.Resource
 		return sweep.Operation{
-			Cluster: c,
+			Cluster: c, KeepsWorkloads: true,
 			Run: func(ctx context.Context, p *belaytest.Process) error {
 				f.onEvent = func(e belay.Event) {
 					if left, ok := e.Detail.(belay.Leftover); ok && left.State != belay.LeftFailed && !crashed(p) {

@@ -51,7 +51,7 @@ func TestDrain(t *testing.T) {
 		run(t, name, func(cloud *belaytest.Cloud) sweep.Operation {
 			c := threeNodes(cloud, minAvailable)
 			return sweep.Operation{
-				Cluster: c, Recover: janitor(c), Check: emptied(c, "n1"),
+				Cluster: c, KeepsWorkloads: true, Recover: janitor(c), Check: emptied(c, "n1"),
 				Run: func(ctx context.Context, p *belaytest.Process) error {
 					_, err := drain.New(c.ClientFor(p)).Drain(ctx, "n1", thorough)
 					return err
@@ -64,7 +64,7 @@ func TestDrain(t *testing.T) {
 		c := threeNodes(cloud, "1")
 		var results []drain.Result
 		return sweep.Operation{
-			Cluster: c, Recover: janitor(c),
+			Cluster: c, KeepsWorkloads: true, Recover: janitor(c),
 			Run: func(ctx context.Context, p *belaytest.Process) (err error) {
 				results, err = drain.New(c.ClientFor(p)).DrainAll(ctx, []string{"n1", "n2"}, thorough)
 				return err
@@ -84,7 +84,7 @@ func TestDrain(t *testing.T) {
 	run(t, "steps", func(cloud *belaytest.Cloud) sweep.Operation {
 		c := threeNodes(cloud, "1")
 		return sweep.Operation{
-			Cluster: c, Recover: janitor(c), Check: emptied(c, "n1"),
+			Cluster: c, KeepsWorkloads: true, Recover: janitor(c), Check: emptied(c, "n1"),
 			Run: func(ctx context.Context, p *belaytest.Process) error {
 				m := drain.New(c.ClientFor(p))
 				repeat := func(step func(context.Context, string, ...func(*drain.DrainOptions)) (drain.Status, error)) error {

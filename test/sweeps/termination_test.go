@@ -47,7 +47,7 @@ func TestTermination(t *testing.T) {
 			return handler.Run(ctx)
 		}
 		return sweep.Operation{
-			Cluster:   c,
+			Cluster: c, KeepsWorkloads: true,
 			Run:       func(ctx context.Context, p *belaytest.Process) error { return replica(ctx, p, 45*time.Second) },
 			Successor: func(ctx context.Context, p *belaytest.Process) error { return replica(ctx, p, 90*time.Second) },
 			Finished:  func(r belay.Resource) bool { return r.ID == ids[0] || r.ID == node },

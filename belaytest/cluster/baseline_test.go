@@ -18,7 +18,7 @@ func TestBaselineNamesOnlyWorkloadsThatAreWorseOff(t *testing.T) {
 		c := cluster.New(cloud)
 		c.AddWorkload(cluster.Workload{Name: "app", Replicas: 2})
 		c.AddWorkload(cluster.Workload{Name: "agent", Kind: cluster.DaemonSet})
-		c.AddWorkload(cluster.Workload{Name: "broken", State: cluster.Crashing})
+		c.AddWorkload(cluster.Workload{Name: "broken", State: cluster.CrashLooping})
 		c.AddWorkload(cluster.Workload{Name: "bare", Kind: cluster.Unmanaged})
 		c.AddWorkload(cluster.Workload{Name: "batch", Kind: cluster.Job, RunTime: time.Minute})
 		c.AddWorkload(cluster.Workload{Name: "shrunk", Replicas: 3})

@@ -53,7 +53,7 @@ func aFleet(blocked bool, do func(context.Context, fleet, *cycle.Manager) error)
 			o.LaunchTime, o.TerminateTime, o.DetachTime = 5*time.Second, 5*time.Second, 5*time.Second
 		})
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2, Tags: prod()})
-		c := cluster.New(cloud, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
+		c := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
 		f := fleet{cloud, c, ids[0], c.NodeName(ids[0]), blocked, nil}
 		c.AddWorkload(cluster.Workload{Name: "db", Node: f.node})
 		if blocked {

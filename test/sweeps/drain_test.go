@@ -24,7 +24,7 @@ func thorough(o *drain.DrainOptions) {
 // threeNodes has pods under a budget on n1, an admin's cordon on n2, and room on a third.
 func threeNodes(cloud *belaytest.Cloud, minAvailable string) *cluster.Cluster {
 	cloud.AddGroup(belaytest.Group{Name: "web", Desired: 1, Tags: prod()})
-	c := cluster.New(cloud)
+	c := cluster.New(cloud, cluster.Strict)
 	c.AddNode("n1")
 	c.AddNode("n2", func(n *corev1.Node) { n.Spec.Unschedulable = true })
 	c.AddWorkload(cluster.Workload{Name: "web", Node: "n1", Replicas: 2})

@@ -36,10 +36,10 @@ const longestStep = 2 * time.Minute
 // slowestStep is the key under which [reconcile] finds where to note its slowest step.
 type slowestStep struct{}
 
-// strictly makes a world repeatable, and adds the check that no step blocks.
+// strictly makes a cloud strict and repeatable, and adds the check that no step blocks.
 func strictly(arrange func(*belaytest.Cloud) sweep.Operation) func(*belaytest.Cloud) sweep.Operation {
 	return func(cloud *belaytest.Cloud) sweep.Operation {
-		cloud.Configure(func(o *belaytest.Options) { o.Repeatable = true })
+		cloud.Configure(belaytest.Strict, func(o *belaytest.Options) { o.Repeatable = true })
 		op := arrange(cloud)
 		var slowest time.Duration
 		run, check := op.Run, op.Check

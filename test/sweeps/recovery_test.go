@@ -64,7 +64,7 @@ func janitor(c *cluster.Cluster) func(context.Context, *belaytest.Process) ([]be
 func TestRepair(t *testing.T) {
 	run(t, "a deleted Node and a dead drain", func(cloud *belaytest.Cloud) sweep.Operation {
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 3, Tags: prod()})
-		c := cluster.New(cloud, func(o *cluster.Options) {
+		c := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) {
 			o.Join = func(i belaytest.Instance, _ *corev1.Node) bool { return i.Group == "web" }
 		})
 		cloud.AddGroup(belaytest.Group{Name: "theirs", Desired: 1, Tags: map[string]string{"kubernetes.io/cluster/prod-2": "owned"}})

@@ -26,7 +26,7 @@ func TestTermination(t *testing.T) {
 	run(t, "scale-in", func(cloud *belaytest.Cloud) sweep.Operation {
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Hooks: []belaytest.Hook{{Name: "drain", Timeout: 5 * time.Minute}}})
 		queue := cloud.AddQueue(belaytest.Queue{Name: "notices"})
-		c := cluster.New(cloud)
+		c := cluster.New(cloud, cluster.Strict)
 		node := c.NodeName(ids[0])
 		c.AddWorkload(cluster.Workload{Name: "app", Replicas: 2, Node: node})
 		cloud.ScaleIn(ids[0])

@@ -30,11 +30,11 @@ type world struct {
 }
 
 func newWorld() world {
-	cloud := belaytest.New(func(o *belaytest.Options) {
+	cloud := belaytest.New(belaytest.Strict, func(o *belaytest.Options) {
 		o.Repeatable, o.LaunchTime, o.TerminateTime, o.DetachTime = true, 10*time.Second, 5*time.Second, 5*time.Second
 	})
 	old := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2})
-	c := cluster.New(cloud, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
+	c := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
 	w := world{cloud, c, old, c.NodeName(old[0])}
 	c.AddWorkload(cluster.Workload{Name: "app", Replicas: 2, Node: w.node})
 	c.AddBudget(cluster.Budget{Workload: "app", MinAvailable: "1"})

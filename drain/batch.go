@@ -13,7 +13,7 @@ const stragglerWait = 10 * time.Second
 
 // turn is one node of a batch.
 type turn struct {
-	*job
+	*nodeDrain
 	ctx context.Context
 	err error
 	// queued is true while the node is cordoned and waits, at most until latest if that is not zero.
@@ -53,7 +53,7 @@ func (b batch) cordon(ctx context.Context, group *sync.WaitGroup) <-chan *turn {
 		release := sync.OnceFunc(func() { <-slots })
 		group.Go(func() {
 			defer func() { prepared <- t; release() }()
-			b.conclude(ctx, t, t.prepare(ctx, lasts, release))
+			b.undoOnFailure(ctx, t, t.checkAndCordon(ctx, lasts, release))
 		})
 	}
 	for range cap(slots) {
@@ -92,7 +92,7 @@ func (b batch) drain(group *sync.WaitGroup, prepared <-chan *turn) {
 		select {
 		case t := <-prepared:
 			preparing--
-			t.queued, t.latest = t.err == nil, t.firstLastCall()
+			t.queued, t.latest = t.err == nil, t.startBy()
 		case <-ended:
 			running--
 		case <-at(alarm):
@@ -100,15 +100,15 @@ func (b batch) drain(group *sync.WaitGroup, prepared <-chan *turn) {
 	}
 }
 
-// firstLastCall returns when the first of the node's pods stops waiting for its turn, or zero for never.
-func (t *turn) firstLastCall() (first time.Time) {
+// startBy returns when the first of the node's pods stops waiting for its turn, or zero for never.
+func (t *turn) startBy() (first time.Time) {
 	for _, p := range t.pods.all {
 		if p.awaited() {
-			first = earliest(first, t.o.lastCall(p.pod))
+			first = earliest(first, t.o.evictBy(p.pod))
 		}
 	}
 	if first.IsZero() { // an empty node needs its turn too, and a pod may have landed before the cordon
-		return t.o.lastCall(&corev1.Pod{})
+		return t.o.evictBy(&corev1.Pod{})
 	}
 	return first
 }
@@ -122,17 +122,17 @@ func (b batch) take(t *turn) {
 		err = t.recheck(ctx)
 	}
 	if err == nil {
-		err = t.finish(ctx)
+		err = t.empty(ctx)
 	}
-	b.conclude(ctx, t, err)
+	b.undoOnFailure(ctx, t, err)
 }
 
-// conclude undoes a node whose phase, run under ctx, has failed.
-func (b batch) conclude(ctx context.Context, t *turn, cause error) {
+// undoOnFailure undoes a node whose phase, run under ctx, has failed.
+func (b batch) undoOnFailure(ctx context.Context, t *turn, cause error) {
 	timeout := b.UndoTimeout
 	if t.ctx.Err() != nil {
 		// All the nodes are now undone in a row. In an outage, a whole timeout for each would add up to hours.
 		timeout = max(time.Until(b.undoBy()), timeout/20)
 	}
-	t.err = t.conclude(ctx, timeout, cause)
+	t.err = t.undoOnFailure(ctx, timeout, cause)
 }

@@ -22,7 +22,7 @@ import (
 // A cordon that another belay operation still answers for is
 // [belay.ErrConflict], unless the node is [DrainOptions.Doomed].
 func (m *Manager) Cordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
-	return m.step(ctx, "cordon node", node, opts, func(ctx context.Context, j *job) (belay.Progress, error) {
+	return m.step(ctx, "cordon node", node, opts, func(ctx context.Context, j *nodeDrain) (belay.Progress, error) {
 		return belay.Progress{Done: true}, j.cordon(ctx, j.o.restingDeadline())
 	})
 }
@@ -40,7 +40,7 @@ func (s settings) restingDeadline() time.Time {
 }
 
 // cordon makes the cordon ours until deadline. It can be repeated after a lost reply.
-func (j *job) cordon(ctx context.Context, deadline time.Time) error {
+func (j *nodeDrain) cordon(ctx context.Context, deadline time.Time) error {
 	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
 		old, err := j.available(node)
 		if err != nil {
@@ -60,8 +60,8 @@ func (j *job) cordon(ctx context.Context, deadline time.Time) error {
 }
 
 // available returns the node's mark, which may be nil, if the job may replace it.
-func (j *job) available(node *corev1.Node) (*claim, error) {
-	old, err := readClaim(node)
+func (j *nodeDrain) available(node *corev1.Node) (*cordonMark, error) {
+	old, err := readCordonMark(node)
 	switch {
 	case j.o.Doomed:
 	case err != nil:
@@ -74,7 +74,7 @@ func (j *job) available(node *corev1.Node) (*claim, error) {
 }
 
 // owns reports whether the job may work under c. Undo asks for more: the very attempt.
-func (j *job) owns(c *claim) bool {
+func (j *nodeDrain) owns(c *cordonMark) bool {
 	switch {
 	case c.attempt == j.attempt, c.doomed && j.o.Doomed:
 		return true
@@ -85,9 +85,9 @@ func (j *job) owns(c *claim) bool {
 }
 
 // claim returns the edit that turns old into our cordon, or nil if it already is.
-func (j *job) claim(node *corev1.Node, old *claim, deadline time.Time) *edit {
+func (j *nodeDrain) claim(node *corev1.Node, old *cordonMark, deadline time.Time) *edit {
 	add := j.o.missing(node)
-	next := &claim{attempt: j.attempt, deadline: deadline, key: digest(j.o.Key), added: add, since: time.Now().Truncate(time.Second), doomed: j.o.Doomed}
+	next := &cordonMark{attempt: j.attempt, deadline: deadline, key: digest(j.o.Key), added: add, since: time.Now().Truncate(time.Second), doomed: j.o.Doomed}
 	ours := old != nil && j.owns(old) && node.Spec.Unschedulable
 	if old != nil {
 		next.added = slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.added, add))))
@@ -118,7 +118,7 @@ func (j *job) claim(node *corev1.Node, old *claim, deadline time.Time) *edit {
 
 // serves reports whether c can stay in place of next. Another attempt's can only
 // if it is held: otherwise that attempt may still fail, and lift it.
-func (c *claim) serves(next *claim) bool {
+func (c *cordonMark) serves(next *cordonMark) bool {
 	return c.doomed == next.doomed && c.deadline.Equal(next.deadline) && (c.attempt == next.attempt || c.mark().Held())
 }
 
@@ -137,12 +137,12 @@ func (s settings) missing(node *corev1.Node) []part {
 	return parts
 }
 
-// standing checks that the Node as last seen is gone, or still under our cordon.
-func (j *job) standing() error {
+// verifyCordon checks that the Node as last seen is gone, or still under our cordon.
+func (j *nodeDrain) verifyCordon() error {
 	if j.gone {
 		return nil
 	}
-	c, err := readClaim(j.node)
+	c, err := readCordonMark(j.node)
 	switch {
 	case err != nil:
 	case !j.node.Spec.Unschedulable:
@@ -162,15 +162,15 @@ func (j *job) standing() error {
 }
 
 // rest makes our cordon outlast the call.
-func (j *job) rest(ctx context.Context) error { return j.update(ctx, j.lasting) }
+func (j *nodeDrain) rest(ctx context.Context) error { return j.update(ctx, j.lasting) }
 
 // lasting returns the edit that makes our cordon outlast the call, or nil if it already does.
-func (j *job) lasting(node *corev1.Node) (*edit, error) {
-	if err := j.standing(); err != nil {
+func (j *nodeDrain) lasting(node *corev1.Node) (*edit, error) {
+	if err := j.verifyCordon(); err != nil {
 		return nil, err
 	}
 	deadline := j.o.restingDeadline()
-	c, err := readClaim(node)
+	c, err := readCordonMark(node)
 	if err != nil || c.doomed || c.deadline.Equal(deadline) {
 		return nil, err
 	}

@@ -32,15 +32,15 @@ func (m *Manager) Drain(ctx context.Context, node string, opts ...func(*DrainOpt
 	return &report, err
 }
 
-func (j *job) drain(ctx context.Context) error {
+func (j *nodeDrain) drain(ctx context.Context) error {
 	ctx, cancel := j.o.bound(ctx)
 	defer cancel()
 	end, _ := ctx.Deadline()
-	err := j.prepare(ctx, time.Until(end), func() {})
+	err := j.checkAndCordon(ctx, time.Until(end), func() {})
 	if err == nil {
-		err = j.finish(ctx)
+		err = j.empty(ctx)
 	}
-	return j.conclude(ctx, j.o.UndoTimeout, err)
+	return j.undoOnFailure(ctx, j.o.UndoTimeout, err)
 }
 
 // bound ends ctx after Timeout, or at Deadline.
@@ -52,19 +52,19 @@ func (s settings) bound(ctx context.Context) (context.Context, context.CancelFun
 	return context.WithDeadlineCause(ctx, s.Deadline, errclass.New(text, false, belay.ErrTimeout, context.DeadlineExceeded))
 }
 
-// prepare checks that the node can be drained, and cordons it for a drain that ends within lasts.
-// It calls stumbled after each try that fails.
-func (j *job) prepare(ctx context.Context, lasts time.Duration, stumbled func()) error {
+// checkAndCordon checks that the node can be drained, and cordons it for a drain that ends within lasts.
+// It calls onRetry after each try that fails.
+func (j *nodeDrain) checkAndCordon(ctx context.Context, lasts time.Duration, onRetry func()) error {
 	retry := func(call func(context.Context) error) error {
 		return poll.Retry(ctx, j.op, func(ctx context.Context) error {
 			err := call(ctx)
 			if err != nil {
-				stumbled()
+				onRetry()
 			}
 			return err
 		})
 	}
-	if err := retry(j.look); err != nil {
+	if err := retry(j.readLive); err != nil {
 		return err
 	}
 	if err := cmp.Or(j.pods.refusal(), j.checkTimeout(ctx)); err != nil && !j.gone {
@@ -75,7 +75,7 @@ func (j *job) prepare(ctx context.Context, lasts time.Duration, stumbled func())
 }
 
 // checkTimeout refuses a Timeout in which the drain can't succeed, and warns of one in which it can't force.
-func (j *job) checkTimeout(ctx context.Context) error {
+func (j *nodeDrain) checkTimeout(ctx context.Context) error {
 	o := j.o
 	if o.DryRun || !o.Deadline.IsZero() || j.gone {
 		return nil
@@ -90,8 +90,8 @@ func (j *job) checkTimeout(ctx context.Context) error {
 	return nil
 }
 
-// finish empties the cordoned node, and makes the cordon last.
-func (j *job) finish(ctx context.Context) error {
+// empty empties the cordoned node, and makes the cordon last.
+func (j *nodeDrain) empty(ctx context.Context) error {
 	if j.o.DryRun {
 		_, err := j.once(ctx, time.Now())
 		return err
@@ -110,15 +110,15 @@ func (j *job) finish(ctx context.Context) error {
 	}
 }
 
-func (j *job) recheck(ctx context.Context) error {
-	if err := poll.Retry(ctx, j.op, j.look); err != nil {
+func (j *nodeDrain) recheck(ctx context.Context) error {
+	if err := poll.Retry(ctx, j.op, j.readLive); err != nil {
 		return err
 	}
-	return j.standing()
+	return j.verifyCordon()
 }
 
-// conclude undoes the cordon after a failure, and returns the drain's error.
-func (j *job) conclude(ctx context.Context, timeout time.Duration, cause error) error {
+// undoOnFailure undoes the cordon after a failure, and returns the drain's error.
+func (j *nodeDrain) undoOnFailure(ctx context.Context, timeout time.Duration, cause error) error {
 	if cause == nil {
 		return nil
 	}

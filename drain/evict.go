@@ -36,12 +36,12 @@ func (m *Manager) Check(ctx context.Context, node string, opts ...func(*DrainOpt
 	return m.step(ctx, "check node", node, append(slices.Clip(opts), dryRun), evict)
 }
 
-func evict(ctx context.Context, j *job) (belay.Progress, error) {
+func evict(ctx context.Context, j *nodeDrain) (belay.Progress, error) {
 	j.pods.stateless = true
-	if err := j.look(ctx); err != nil {
+	if err := j.readLive(ctx); err != nil {
 		return belay.Progress{}, err
 	}
-	if err := cmp.Or(j.standing(), j.pods.refusal()); err != nil {
+	if err := cmp.Or(j.verifyCordon(), j.pods.refusal()); err != nil {
 		return belay.Progress{}, err
 	}
 	// A deleted Node took the time of its cordon along, so nothing on it is forced.
@@ -49,14 +49,14 @@ func evict(ctx context.Context, j *job) (belay.Progress, error) {
 }
 
 // once removes the pods that can be removed now, each with one try, and does not wait for them.
-func (j *job) once(ctx context.Context, began time.Time) (belay.Progress, error) {
+func (j *nodeDrain) once(ctx context.Context, began time.Time) (belay.Progress, error) {
 	if j.drained() {
 		return belay.Progress{Done: true}, nil
 	}
 	r := j.newRun(ctx, began)
 	defer r.stop()
-	r.single, r.ledger = true, newLedger()
-	r.ledger.frozen = true
+	r.single, r.tracker = true, newPDBTracker()
+	r.tracker.frozen = true
 	if j.pods.needBudgets() {
 		briefly, cancel := poll.WithTimeout(ctx, loadWithin)
 		defer cancel()
@@ -64,10 +64,10 @@ func (j *job) once(ctx context.Context, began time.Time) (belay.Progress, error)
 		if err != nil {
 			r.warnOfBudgets(err)
 		}
-		r.ledger.replace(budgets)
+		r.tracker.replace(budgets)
 	}
-	for r.advance(); r.flying > 0; r.advance() {
-		<-r.inbox.bell
+	for r.advance(); r.inFlight > 0; r.advance() {
+		<-r.inbox.wakeup
 		r.inbox.deliver()
 	}
 	if err := cmp.Or(r.fatal, r.trouble); err != nil {

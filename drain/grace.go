@@ -20,8 +20,8 @@ func (s settings) fullGrace(pod *corev1.Pod) int64 {
 	return corev1.DefaultTerminationGracePeriodSeconds
 }
 
-// lastCall returns the last moment at which pod can be evicted with its full grace, or zero if there is no deadline.
-func (s settings) lastCall(pod *corev1.Pod) time.Time {
+// evictBy returns the last moment at which pod can be evicted with its full grace, or zero if there is no deadline.
+func (s settings) evictBy(pod *corev1.Pod) time.Time {
 	if s.Deadline.IsZero() {
 		return time.Time{}
 	}

@@ -78,7 +78,7 @@ type Manager struct {
 	client   kubernetes.Interface
 	observer observe.Observer
 	requests *semaphore.Weighted
-	budgets  sharedLedger
+	budgets  sharedTracker
 }
 
 // New returns a Manager. It makes no request.

@@ -68,7 +68,7 @@ func (m *Manager) turns(ctx context.Context, nodes []string, o DrainOptions) ([]
 		}
 		seen[check.Name(node)] = true
 		ctx, j, _ := m.begin(ctx, "drain node", node, o) // its name and options have been checked
-		turns = append(turns, &turn{job: j, ctx: ctx})
+		turns = append(turns, &turn{nodeDrain: j, ctx: ctx})
 	}
 	return turns, nil
 }

@@ -34,8 +34,8 @@ const (
 	partTaint  part = "taint"
 )
 
-// claim is a cordon's mark.
-type claim struct {
+// cordonMark is a cordon's mark.
+type cordonMark struct {
 	attempt  string
 	deadline time.Time // zero if held
 	key      string
@@ -51,11 +51,11 @@ func digest(key string) string {
 	return mark.Digest(key)
 }
 
-func (c *claim) mark() mark.Mark {
+func (c *cordonMark) mark() mark.Mark {
 	return mark.Mark{Op: opCordon, Attempt: c.attempt, Deadline: c.deadline}
 }
 
-func (c *claim) String() string {
+func (c *cordonMark) String() string {
 	m := c.mark().With(fieldSince, strconv.FormatInt(c.since.Unix(), 10))
 	if c.key != "" {
 		m = m.With(fieldKey, c.key)
@@ -70,8 +70,8 @@ func (c *claim) String() string {
 	return m.With(fieldAdded, strings.Join(added, "+")).String()
 }
 
-// readClaim returns the node's mark, or nil if it has none or it is unreadable.
-func readClaim(node *corev1.Node) (*claim, error) {
+// readCordonMark returns the node's mark, or nil if it has none or it is unreadable.
+func readCordonMark(node *corev1.Node) (*cordonMark, error) {
 	text, marked := node.Annotations[opCordon.Annotation()]
 	if !marked {
 		return nil, nil
@@ -84,7 +84,7 @@ func readClaim(node *corev1.Node) (*claim, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: bad time %q", mark.ErrUnreadable, m.Fields[fieldSince])
 	}
-	c := &claim{
+	c := &cordonMark{
 		attempt: m.Attempt, deadline: m.Deadline, key: m.Fields[fieldKey],
 		since: time.Unix(since, 0).UTC(), doomed: m.Fields[fieldDoomed] != "",
 	}

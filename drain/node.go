@@ -32,15 +32,15 @@ type writes struct {
 	// added is the parts that the job's cordon answers for.
 	added []part
 	// prior is the held cordon that the job found and changed, which undo puts back.
-	prior *claim
+	prior *cordonMark
 	// fence is the mark that undo wrote, in place of fenced, to shut out a patch still on its way.
-	fence, fenced *claim
+	fence, fenced *cordonMark
 	// lifting is true once a patch that removes parts has been applied, or may have been.
 	lifting bool
 }
 
 // read fetches the live Node. One that is missing is an error, unless it is known to have existed.
-func (j *job) read(ctx context.Context) error {
+func (j *nodeDrain) read(ctx context.Context) error {
 	node, err := j.m.core().Nodes().Get(ctx, j.name, metav1.GetOptions{})
 	err = kubeerr.Wrap("get nodes", err)
 	switch {
@@ -55,7 +55,7 @@ func (j *job) read(ctx context.Context) error {
 }
 
 // see records the Node, or with nil that it is gone, and pins its identity.
-func (j *job) see(node *corev1.Node) error {
+func (j *nodeDrain) see(node *corev1.Node) error {
 	j.fresh = false
 	switch {
 	case node == nil:
@@ -72,13 +72,13 @@ func (j *job) see(node *corev1.Node) error {
 
 // edit is one change to a cordon.
 type edit struct {
-	claim       *claim // nil removes the mark
+	claim       *cordonMark // nil removes the mark
 	add, remove []part
 }
 
 // update shows the live Node to decide, and applies its edit, if any, on condition
 // that the Node has not changed meanwhile. It does nothing if the Node is gone.
-func (j *job) update(ctx context.Context, decide func(*corev1.Node) (*edit, error)) (err error) {
+func (j *nodeDrain) update(ctx context.Context, decide func(*corev1.Node) (*edit, error)) (err error) {
 	for range conflictTries {
 		if !j.fresh {
 			if err := j.read(ctx); err != nil {
@@ -100,7 +100,7 @@ func (j *job) update(ctx context.Context, decide func(*corev1.Node) (*edit, erro
 	return err
 }
 
-func (j *job) patch(ctx context.Context, e *edit) error {
+func (j *nodeDrain) patch(ctx context.Context, e *edit) error {
 	body, err := json.Marshal(e.mergePatch(j.node))
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ func ReadMark(node *corev1.Node) Mark {
 	if node == nil {
 		return Mark{}
 	}
-	c, err := readClaim(node)
+	c, err := readCordonMark(node)
 	switch {
 	case err != nil:
 		unreadable := belay.Mark{State: belay.MarkUnreadable, Problem: err.Error()}
@@ -49,7 +49,7 @@ func ReadMark(node *corev1.Node) Mark {
 	}
 }
 
-func (c *claim) state() belay.MarkState {
+func (c *cordonMark) state() belay.MarkState {
 	if c.doomed {
 		return belay.MarkHeld
 	}
@@ -61,7 +61,7 @@ func (c *claim) state() belay.MarkState {
 // mark is [belay.MarkAbandoned]. A Node with no mark is done, and unchanged. It retries
 // for up to UndoTimeout.
 func (m *Manager) Recover(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
-	return m.step(ctx, "recover node", node, opts, func(ctx context.Context, j *job) (belay.Progress, error) {
+	return m.step(ctx, "recover node", node, opts, func(ctx context.Context, j *nodeDrain) (belay.Progress, error) {
 		ctx, cancel := poll.WithTimeout(ctx, j.o.UndoTimeout)
 		defer cancel()
 		err := poll.Retry(ctx, j.op, func(ctx context.Context) error { return j.uncordon(ctx, abandoned) })
@@ -69,7 +69,7 @@ func (m *Manager) Recover(ctx context.Context, node string, opts ...func(*DrainO
 	})
 }
 
-func abandoned(_ *corev1.Node, c *claim) error {
+func abandoned(_ *corev1.Node, c *cordonMark) error {
 	if state := c.state(); state != belay.MarkAbandoned {
 		return conflict(fmt.Errorf("its cordon is %s, not abandoned", state))
 	}
@@ -79,7 +79,7 @@ func abandoned(_ *corev1.Node, c *claim) error {
 func conflict(err error) error { return errclass.Final(err, belay.ErrConflict) }
 
 // foreign explains a mark that is somebody else's.
-func foreign(c *claim) error {
+func foreign(c *cordonMark) error {
 	switch {
 	case c.doomed:
 		return ErrDoomed

@@ -37,14 +37,14 @@ const (
 // room reports whether another request may start. It lets a watch that has fallen
 // behind catch up, since that of client-go's fake panics when its buffer is full.
 func (r *run) room() bool {
-	return r.flying < requestsPerNode && (r.single || r.unseen < watchLead || r.due(r.lastAccepted.Add(echoWithin)))
+	return r.inFlight < requestsPerNode && (r.single || r.unseen < watchLead || r.due(r.lastAccepted.Add(echoWithin)))
 }
 
 // send starts a request for p, if there is room for one, and returns what p now waits for.
-// The gate, if any, is the budget at which p has been given its turn.
-func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
+// The pdb, if any, is the budget at which p has been given its turn.
+func (r *run) send(p *trackedPod, kind requestKind, g *pdb) *Blocker {
 	if r.o.DryRun {
-		r.ledger.settle(g, false, nil)
+		r.tracker.release(g, false, nil)
 		if r.pods.stateless { // a step says why it is not done, but a plan lists only obstacles
 			return &Blocker{Reason: BlockedTurn, Message: "it has not been asked to leave"}
 		}
@@ -54,8 +54,8 @@ func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
 		return &r.queued
 	}
 	pod, o := p.pod, r.o
-	p.flying, r.pods.asked = true, true
-	r.flying++
+	p.inFlight, r.pods.asked = true, true
+	r.inFlight++
 	if owner := daemonSet(pod); owner != "" {
 		r.pods.daemons[owner] = true
 	}
@@ -80,11 +80,11 @@ func (r *run) send(p *tracked, kind requestKind, g *gate) *Blocker {
 			options.GracePeriodSeconds = new(int64)
 		}
 		err := r.m.remove(r.ctx, pod, outcome == OutcomeEvicted, options)
-		r.ledger.settle(g, apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), err)
+		r.tracker.release(g, apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), err)
 		r.inbox.post(func() { r.answered(p, kind, outcome, err) })
 	})
-	if p.setback != nil {
-		return p.setback
+	if p.lastBlocker != nil {
+		return p.lastBlocker
 	}
 	return &Blocker{Reason: BlockedStopping, Message: "it is being asked to stop"}
 }
@@ -108,16 +108,16 @@ func (m *Manager) remove(ctx context.Context, pod *corev1.Pod, evict bool, optio
 		SubResource("eviction").Body(eviction).MaxRetries(0).Timeout(requestTimeout).Do(ctx).Error())
 }
 
-func (r *run) landed(p *tracked) {
-	p.flying = false
-	r.flying--
+func (r *run) landed(p *trackedPod) {
+	p.inFlight = false
+	r.inFlight--
 }
 
 // answered records how a request for p ended.
-func (r *run) answered(p *tracked, kind requestKind, outcome Outcome, err error) {
+func (r *run) answered(p *trackedPod, kind requestKind, outcome Outcome, err error) {
 	r.landed(p)
 	if err == nil {
-		p.accepted, p.Outcome, p.setback, p.notBefore = append(p.accepted, kind), outcome, nil, time.Time{}
+		p.accepted, p.Outcome, p.lastBlocker, p.notBefore = append(p.accepted, kind), outcome, nil, time.Time{}
 		r.lastAccepted = time.Now()
 		if !r.single {
 			r.trouble = nil
@@ -126,9 +126,9 @@ func (r *run) answered(p *tracked, kind requestKind, outcome Outcome, err error)
 		return
 	}
 	if !p.Gone && !p.leaving() { // it may have changed while the request was in flight
-		p.set(r.o.judge(p.pod, p.replacement))
+		p.set(r.o.classify(p.pod, p.replacement))
 	}
-	setback, foreseen := explain(p.Namespace, err)
+	lastBlocker, foreseen := explain(p.Namespace, err)
 	if !kubeerr.Rejected(err) && !foreseen && p.Outcome == OutcomeUntouched {
 		p.Outcome, p.unanswered = OutcomeUnknown, outcome
 		if p.Gone || p.leaving() {
@@ -145,13 +145,13 @@ func (r *run) answered(p *tracked, kind requestKind, outcome Outcome, err error)
 		r.fatal = fmt.Errorf("%s: %w", p.resource(), err)
 	}
 	if !p.Gone {
-		p.setback = setback
+		p.lastBlocker = lastBlocker
 		r.postpone(p, kind, err)
 	}
 }
 
 // postpone sets when p may be asked again.
-func (r *run) postpone(p *tracked, kind requestKind, err error) {
+func (r *run) postpone(p *trackedPod, kind requestKind, err error) {
 	if p.pauses == nil {
 		p.pauses = poll.NewBackoff(p.resource().Name(), time.Second, 15*time.Second)
 	}
@@ -160,13 +160,13 @@ func (r *run) postpone(p *tracked, kind requestKind, err error) {
 		pause = max(pause, time.Duration(hint)*time.Second)
 	}
 	switch {
-	case r.single, p.setback.is(BlockedNamespace):
+	case r.single, p.lastBlocker.is(BlockedNamespace):
 		pause = longest
-	case p.setback.is(BlockedBudget) && r.ledger.paces(p):
+	case p.lastBlocker.is(BlockedBudget) && r.tracker.paces(p):
 		pause = 0
 	}
 	p.notBefore = time.Now().Add(pause)
-	if kind == requestEvict && p.setback != nil {
+	if kind == requestEvict && p.lastBlocker != nil {
 		p.notBefore = earliest(p.notBefore, r.forceAt(p))
 	}
 }

@@ -15,26 +15,26 @@ import (
 	"github.com/belay/belay/internal/kubewatch"
 )
 
-// reportEvery is how often a waiting drain reports, and looks again at what no event announces.
+// reportEvery is how often a waiting drain reports, and checks again what no event announces.
 const reportEvery = 10 * time.Second
 
 // run is one stretch of removing pods. All its state belongs to the calling
 // goroutine: watches and requests run in others, and post their news to inbox.
 type run struct {
-	*job
-	ctx    context.Context
-	cancel context.CancelFunc
-	group  sync.WaitGroup
-	inbox  inbox
-	ledger *ledger
+	*nodeDrain
+	ctx     context.Context
+	cancel  context.CancelFunc
+	group   sync.WaitGroup
+	inbox   inbox
+	tracker *pdbTracker
 
 	// began is what ForceAfter counts from.
 	began time.Time
 	// single is true in a step, which tries each pod once.
 	single bool
 	// opening counts the watches that have neither opened nor failed yet.
-	opening int
-	flying  int
+	opening  int
+	inFlight int
 	// unseen counts the removals that were accepted, and that the watch does not show yet.
 	unseen       int
 	lastAccepted time.Time
@@ -47,8 +47,8 @@ type run struct {
 	queued Blocker
 }
 
-func (j *job) newRun(ctx context.Context, began time.Time) *run {
-	r := &run{job: j, began: began, inbox: inbox{bell: make(chan struct{}, 1)}}
+func (j *nodeDrain) newRun(ctx context.Context, began time.Time) *run {
+	r := &run{nodeDrain: j, began: began, inbox: inbox{wakeup: make(chan struct{}, 1)}}
 	r.queued = Blocker{Reason: BlockedTurn, Message: "its turn has not come"}
 	r.ctx, r.cancel = context.WithCancel(ctx)
 	return r
@@ -62,14 +62,14 @@ func (r *run) stop() {
 }
 
 // follow removes pods, driven by watches, until those show the node drained, or
-// that only another look can tell.
-func (j *job) follow(ctx context.Context, began time.Time) error {
+// that only a live read can tell.
+func (j *nodeDrain) follow(ctx context.Context, began time.Time) error {
 	if j.drained() {
 		return nil
 	}
 	r := j.newRun(ctx, began)
 	var leave func()
-	r.ledger, leave = j.m.budgets.join(ctx, j.m.client)
+	r.tracker, leave = j.m.budgets.join(ctx, j.m.client)
 	defer leave()
 	defer r.stop()
 	watch(r, j.podSource(), j.pods.version,
@@ -81,7 +81,7 @@ func (j *job) follow(ctx context.Context, began time.Time) error {
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		r.advance()
-		if r.flying == 0 && (r.fatal != nil || j.drained() || j.volumesInDoubt()) {
+		if r.inFlight == 0 && (r.fatal != nil || j.drained() || j.volumesInDoubt()) {
 			return r.fatal
 		}
 		select {
@@ -89,7 +89,7 @@ func (j *job) follow(ctx context.Context, began time.Time) error {
 		case <-at(r.alarm):
 		case <-ticker.C:
 			r.reportWait()
-		case <-r.inbox.bell:
+		case <-r.inbox.wakeup:
 		}
 		r.inbox.deliver()
 	}
@@ -151,7 +151,7 @@ func (r *run) nodeChanged(node *corev1.Node, gone bool) {
 		node = nil
 	}
 	r.abort(r.see(node))
-	r.abort(r.standing())
+	r.abort(r.verifyCordon())
 }
 
 func (r *run) reportWait() {
@@ -173,16 +173,16 @@ func (r *run) warnOfBudgets(err error) {
 // inbox hands work to the run's goroutine. Posting never blocks, so a slow
 // OnEvent can't hold up a watch.
 type inbox struct {
-	bell chan struct{}
-	mu   sync.Mutex
-	news []func()
+	wakeup chan struct{}
+	mu     sync.Mutex
+	news   []func()
 }
 
 func (in *inbox) post(news func()) {
 	in.mu.Lock()
 	in.news = append(in.news, news)
 	in.mu.Unlock()
-	ring(in.bell)
+	signal(in.wakeup)
 }
 
 func (in *inbox) deliver() {
@@ -195,9 +195,9 @@ func (in *inbox) deliver() {
 	}
 }
 
-func ring(bell chan<- struct{}) {
+func signal(wakeup chan<- struct{}) {
 	select {
-	case bell <- struct{}{}:
+	case wakeup <- struct{}{}:
 	default:
 	}
 }

@@ -17,12 +17,12 @@ const overdueAfter = 10 * time.Second
 // advance sends every request that is due, works out what holds up each other pod, and sets the alarm.
 func (r *run) advance() {
 	r.alarm = time.Time{}
-	r.excuse()
+	r.dropStoppedPods()
 	if r.fatal == nil {
 		r.fatal = r.pods.refusal()
 	}
 	if r.fatal == nil && !r.single {
-		r.abort(r.standing())
+		r.abort(r.verifyCordon())
 	}
 	if r.fatal != nil || r.opening > 0 {
 		return
@@ -31,10 +31,10 @@ func (r *run) advance() {
 		r.fatal = errclass.Stopped(r.ctx, r.trouble)
 		return
 	}
-	if err := r.ledger.failure(); err != nil && r.pods.needBudgets() {
+	if err := r.tracker.failure(); err != nil && r.pods.needBudgets() {
 		r.warnOfBudgets(err)
 	}
-	r.due(r.balancersLeft())
+	r.due(r.deregisteredAt())
 
 	current := waveCriticalDaemon
 	r.unseen = 0
@@ -48,11 +48,11 @@ func (r *run) advance() {
 	}
 	for _, p := range r.pods.all {
 		switch {
-		case !p.awaited() || p.flying:
+		case !p.awaited() || p.inFlight:
 		case p.leaving():
-			r.block(p, r.hurry(p))
+			r.block(p, r.shortenGrace(p))
 		default:
-			r.block(p, r.dislodge(p, current))
+			r.block(p, r.evictPod(p, current))
 		}
 	}
 }
@@ -67,7 +67,7 @@ func (r *run) due(t time.Time) bool {
 }
 
 // block records what holds p up, and reports it if that is news.
-func (r *run) block(p *tracked, b *Blocker) {
+func (r *run) block(p *trackedPod, b *Blocker) {
 	if p.blocker = b; b == nil {
 		return
 	}
@@ -77,44 +77,44 @@ func (r *run) block(p *tracked, b *Blocker) {
 	}
 }
 
-// dislodge asks a pod to leave, or says why it can't be asked now.
-func (r *run) dislodge(p *tracked, current wave) *Blocker {
-	if !finished(p.pod) && !r.due(r.o.lastCall(p.pod)) {
+// evictPod asks a pod to leave, or says why it can't be asked now.
+func (r *run) evictPod(p *trackedPod, current wave) *Blocker {
+	if !finished(p.pod) && !r.due(r.o.evictBy(p.pod)) {
 		switch {
 		case r.o.WaitFor != nil && r.o.WaitFor(p.pod):
 			return &Blocker{Reason: BlockedDoNotDisrupt, Message: "it asks not to be disrupted"}
-		case time.Now().Before(r.balancersLeft()), waveOf(p.pod) > current:
+		case time.Now().Before(r.deregisteredAt()), waveOf(p.pod) > current:
 			return &r.queued
 		}
 	}
 	switch {
-	case r.resting(p) && p.setback == nil:
+	case r.backingOff(p) && p.lastBlocker == nil:
 		return &Blocker{Reason: BlockedRequest, Message: "the request to remove it found it missing or changed, but it has not been seen to go"}
-	case r.resting(p):
-		return p.setback
+	case r.backingOff(p):
+		return p.lastBlocker
 	case p.Action == ActionDelete:
 		return r.send(p, requestDelete, nil)
-	case p.setback.is(BlockedRequest, BlockedOverlap, BlockedNamespace) && r.due(r.forceAt(p)):
+	case p.lastBlocker.is(BlockedRequest, BlockedOverlap, BlockedNamespace) && r.due(r.forceAt(p)):
 		return r.send(p, requestForce, nil)
 	}
-	a := r.ledger.ask(p, r.inbox.bell, r.room())
+	a := r.tracker.ask(p, r.inbox.wakeup, r.room())
 	r.due(a.retryAt)
-	// A refusal that the ledger could not foresee is as good as one that it did.
-	stuck := a.gate == nil && (a.blocker != nil || (a.open && p.setback.is(BlockedBudget)))
+	// A refusal that the tracker could not foresee is as good as one that it did.
+	stuck := a.pdb == nil && (a.blocker != nil || (a.open && p.lastBlocker.is(BlockedBudget)))
 	switch {
 	case stuck && r.due(r.forceAt(p)):
 		return r.send(p, requestForce, nil)
 	case a.open:
-		return cmp.Or(a.blocker, r.send(p, requestEvict, a.gate))
+		return cmp.Or(a.blocker, r.send(p, requestEvict, a.pdb))
 	}
-	return cmp.Or(a.blocker, p.setback, &r.queued)
+	return cmp.Or(a.blocker, p.lastBlocker, &r.queued)
 }
 
-// resting reports whether p must be left alone after a failed request.
-func (r *run) resting(p *tracked) bool { return !p.notBefore.IsZero() && !r.due(p.notBefore) }
+// backingOff reports whether p must be left alone after a failed request.
+func (r *run) backingOff(p *trackedPod) bool { return !p.notBefore.IsZero() && !r.due(p.notBefore) }
 
-// hurry says what keeps a pod that is on its way out, and cuts its time short if the options say so.
-func (r *run) hurry(p *tracked) *Blocker {
+// shortenGrace says what keeps a pod that is on its way out, and cuts its time short if the options say so.
+func (r *run) shortenGrace(p *trackedPod) *Blocker {
 	pod := p.pod
 	if pod.DeletionTimestamp == nil { // the watch has yet to show it
 		return &Blocker{Reason: BlockedStopping, Message: "it is stopping"}
@@ -124,7 +124,7 @@ func (r *run) hurry(p *tracked) *Blocker {
 	}
 	overdue := r.overdue(p)
 	switch {
-	case graceless(pod) || r.resting(p):
+	case noGraceLeft(pod) || r.backingOff(p):
 	case overdue && !slices.Contains(p.accepted, requestKill) && r.due(r.forceAt(p)):
 		r.send(p, requestKill, nil)
 	case r.o.overruns(pod) && !slices.Contains(p.accepted, requestShorten) && !overdue:
@@ -133,7 +133,7 @@ func (r *run) hurry(p *tracked) *Blocker {
 
 	ends := pod.DeletionTimestamp.UTC().Format(time.RFC3339)
 	switch {
-	case len(pod.Finalizers) > 0 && (graceless(pod) || (overdue && !unreachable(r.node))):
+	case len(pod.Finalizers) > 0 && (noGraceLeft(pod) || (overdue && !unreachable(r.node))):
 		return &Blocker{Reason: BlockedFinalizer, Finalizers: slices.Clone(pod.Finalizers), Message: "kept by finalizer " + strings.Join(pod.Finalizers, ", ")}
 	case unreachable(r.node):
 		return &Blocker{Reason: BlockedKubelet, Message: "it is terminating, but the node is not Ready, so its kubelet may be dead"}
@@ -143,14 +143,14 @@ func (r *run) hurry(p *tracked) *Blocker {
 	return &Blocker{Reason: BlockedStopping, Message: "it is stopping, with grace until " + ends}
 }
 
-func (r *run) overdue(p *tracked) bool {
+func (r *run) overdue(p *trackedPod) bool {
 	return p.pod.DeletionTimestamp != nil && r.due(p.pod.DeletionTimestamp.Add(overdueAfter))
 }
 
 // forceAt returns when p is forced if it is stuck, or zero for never.
-func (r *run) forceAt(p *tracked) time.Time {
+func (r *run) forceAt(p *trackedPod) time.Time {
 	if r.o.Force == ForceNever || (r.o.Force == ForceUnready && ready(p.pod) && !unreachable(r.node)) {
 		return time.Time{}
 	}
-	return earliest(r.began.Add(r.o.ForceAfter), r.o.lastCall(p.pod))
+	return earliest(r.began.Add(r.o.ForceAfter), r.o.evictBy(p.pod))
 }

@@ -53,8 +53,8 @@ func ready(pod *corev1.Pod) bool {
 	})
 }
 
-// graceless reports whether pod is deleted with no grace left, so that only finalizers keep it.
-func graceless(pod *corev1.Pod) bool {
+// noGraceLeft reports whether pod is deleted with no grace left, so that only finalizers keep it.
+func noGraceLeft(pod *corev1.Pod) bool {
 	return pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
 }
 

@@ -17,12 +17,12 @@ import (
 // node's is [ErrDoomed] too. If somebody has lifted belay's cordon and made their
 // own, and the Node's managed fields show that, theirs stays.
 func (m *Manager) Uncordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
-	return m.step(ctx, "uncordon node", node, opts, func(ctx context.Context, j *job) (belay.Progress, error) {
+	return m.step(ctx, "uncordon node", node, opts, func(ctx context.Context, j *nodeDrain) (belay.Progress, error) {
 		return belay.Progress{Done: true}, j.uncordon(ctx, j.mayLift)
 	})
 }
 
-func (j *job) mayLift(node *corev1.Node, c *claim) error {
+func (j *nodeDrain) mayLift(node *corev1.Node, c *cordonMark) error {
 	switch {
 	case c.doomed && node.Spec.Unschedulable:
 		return conflict(ErrDoomed)
@@ -34,9 +34,9 @@ func (j *job) mayLift(node *corev1.Node, c *claim) error {
 }
 
 // uncordon lifts the node's marked cordon, if allowed has no objection.
-func (j *job) uncordon(ctx context.Context, allowed func(*corev1.Node, *claim) error) error {
+func (j *nodeDrain) uncordon(ctx context.Context, allowed func(*corev1.Node, *cordonMark) error) error {
 	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		c, err := readClaim(node)
+		c, err := readCordonMark(node)
 		if err != nil {
 			return nil, conflict(err)
 		}
@@ -56,7 +56,7 @@ func (j *job) uncordon(ctx context.Context, allowed func(*corev1.Node, *claim) e
 }
 
 // lift returns the edit that takes a cordon back to prior, or with nil removes it.
-func lift(c, prior *claim) *edit {
+func lift(c, prior *cordonMark) *edit {
 	remove := slices.DeleteFunc(slices.Clone(c.added), func(p part) bool {
 		return prior != nil && slices.Contains(prior.added, p)
 	})
@@ -64,7 +64,7 @@ func lift(c, prior *claim) *edit {
 }
 
 // undoStep deals with the cordon of a drain that failed.
-func (j *job) undoStep() undo.Step {
+func (j *nodeDrain) undoStep() undo.Step {
 	made := j.writes.confirmed
 	step := undo.Step{Resource: j.cordonResource(), Remedy: liftCommand(j.name, j.writes.added), Do: undo.Once(j.takeBack)}
 	switch {
@@ -83,13 +83,13 @@ func (j *job) undoStep() undo.Step {
 }
 
 // keep makes the cordon last, if it is still this very attempt's.
-func (j *job) keep(ctx context.Context) error {
+func (j *nodeDrain) keep(ctx context.Context) error {
 	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		switch c, _ := readClaim(node); {
+		switch c, _ := readCordonMark(node); {
 		case c == nil, c.attempt == j.attempt:
 			return j.lasting(node)
 		case c.mark().Held():
-			return nil, j.standing()
+			return nil, j.verifyCordon()
 		}
 		return nil, undo.ErrNothing // a later attempt answers for it
 	})
@@ -105,10 +105,10 @@ func (j *job) keep(ctx context.Context) error {
 }
 
 // takeBack lifts the cordon if it is still this very attempt's.
-func (j *job) takeBack(ctx context.Context) error {
+func (j *nodeDrain) takeBack(ctx context.Context) error {
 	var fenced bool
 	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		c, _ := readClaim(node) // an unreadable mark is not ours
+		c, _ := readCordonMark(node) // an unreadable mark is not ours
 		ours := c != nil && c.attempt == j.attempt
 		// Not seeing our patch does not prove that it won't arrive. Any write to
 		// the version that it was conditional on does, so write a bare mark.
@@ -142,8 +142,8 @@ func (j *job) takeBack(ctx context.Context) error {
 }
 
 // fence returns an edit that changes only the mark, for takeBack to reverse.
-func (j *job) fence(found *claim) *edit {
-	bare := claim{deadline: deadlineIn(j.o.UndoTimeout), since: j.since}
+func (j *nodeDrain) fence(found *cordonMark) *edit {
+	bare := cordonMark{deadline: deadlineIn(j.o.UndoTimeout), since: j.since}
 	if found != nil {
 		bare = *found
 	}

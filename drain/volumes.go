@@ -20,7 +20,7 @@ import (
 type volumes map[types.NamespacedName]string
 
 // findStayingVolumes looks up the volumes that won't detach, because their pods stay.
-func (j *job) findStayingVolumes(ctx context.Context) error {
+func (j *nodeDrain) findStayingVolumes(ctx context.Context) error {
 	if !j.o.WaitForVolumes || j.gone || len(j.node.Status.VolumesAttached) == 0 {
 		return nil
 	}
@@ -46,12 +46,12 @@ func (j *job) findStayingVolumes(ctx context.Context) error {
 
 // volumesInDoubt reports whether the drain waits only for volumes, of which some
 // may belong to a pod that has come to stay since they were looked up.
-func (j *job) volumesInDoubt() bool {
-	if slices.ContainsFunc(j.pods.all, (*tracked).awaited) || len(j.volumeBlockers()) == 0 {
+func (j *nodeDrain) volumesInDoubt() bool {
+	if slices.ContainsFunc(j.pods.all, (*trackedPod).awaited) || len(j.volumeBlockers()) == 0 {
 		return false
 	}
 	unknown := func(claim types.NamespacedName) bool { _, known := j.volumes[claim]; return !known }
-	return slices.ContainsFunc(j.pods.all, func(p *tracked) bool { return !p.Gone && slices.ContainsFunc(claimsOf(p.pod), unknown) })
+	return slices.ContainsFunc(j.pods.all, func(p *trackedPod) bool { return !p.Gone && slices.ContainsFunc(claimsOf(p.pod), unknown) })
 }
 
 func claimsOf(pod *corev1.Pod) []types.NamespacedName {
@@ -67,7 +67,7 @@ func claimsOf(pod *corev1.Pod) []types.NamespacedName {
 	return claims
 }
 
-func (j *job) volumeID(ctx context.Context, name types.NamespacedName) (string, error) {
+func (j *nodeDrain) volumeID(ctx context.Context, name types.NamespacedName) (string, error) {
 	core := j.m.core()
 	claim, err := core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil || claim.Spec.VolumeName == "" {
@@ -85,7 +85,7 @@ func (j *job) volumeID(ctx context.Context, name types.NamespacedName) (string, 
 	return "", nil
 }
 
-func (j *job) volumeBlockers() Blockers {
+func (j *nodeDrain) volumeBlockers() Blockers {
 	if !j.o.WaitForVolumes || j.node == nil {
 		return nil
 	}

@@ -17,17 +17,17 @@ func selecting(field, value string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(field, value).String()}
 }
 
-func (j *job) podSource() kubewatch.Source[*corev1.Pod] {
+func (j *nodeDrain) podSource() kubewatch.Source[*corev1.Pod] {
 	return kubewatch.New[*corev1.Pod]("pods", j.m.client.CoreV1().Pods(metav1.NamespaceAll), selecting("spec.nodeName", j.name))
 }
 
-func (j *job) nodeSource() kubewatch.Source[*corev1.Node] {
+func (j *nodeDrain) nodeSource() kubewatch.Source[*corev1.Node] {
 	return kubewatch.New[*corev1.Node]("nodes", j.m.client.CoreV1().Nodes(), selecting("metadata.name", j.name))
 }
 
-// look reads the live pods and then the live Node. In that order, pods of a
+// readLive reads the live pods and then the live Node. In that order, pods of a
 // later node with the same name can't pass for this one's.
-func (j *job) look(ctx context.Context) error {
+func (j *nodeDrain) readLive(ctx context.Context) error {
 	pods, version, err := j.podSource().List(ctx)
 	if err != nil {
 		return err
@@ -36,18 +36,18 @@ func (j *job) look(ctx context.Context) error {
 		return err
 	}
 	if j.pods.stateless {
-		if err := j.standing(); err != nil { // which also finds when the cordon was made
+		if err := j.verifyCordon(); err != nil { // which also finds when the cordon was made
 			return err
 		}
 	}
 	j.pods.version = version
 	j.listed(ctx, pods)
-	j.excuse()
+	j.dropStoppedPods()
 	return j.findStayingVolumes(ctx)
 }
 
-// excuse stops waiting for pods that are as gone as they need to be.
-func (j *job) excuse() {
+// dropStoppedPods stops waiting for pods that are as gone as they need to be.
+func (j *nodeDrain) dropStoppedPods() {
 	for _, p := range j.pods.all {
 		switch {
 		case !p.awaited() || p.pod.DeletionTimestamp == nil:
@@ -60,12 +60,12 @@ func (j *job) excuse() {
 }
 
 // drained reports whether nothing is left to wait for, as last seen.
-func (j *job) drained() bool {
-	return !slices.ContainsFunc(j.pods.all, (*tracked).awaited) && len(j.nodeBlockers()) == 0
+func (j *nodeDrain) drained() bool {
+	return !slices.ContainsFunc(j.pods.all, (*trackedPod).awaited) && len(j.nodeBlockers()) == 0
 }
 
-// balancersLeft returns when load balancers are taken to have let go of the node.
-func (j *job) balancersLeft() time.Time {
+// deregisteredAt returns when load balancers are taken to have let go of the node.
+func (j *nodeDrain) deregisteredAt() time.Time {
 	if j.o.LoadBalancerDelay == 0 || j.since.IsZero() {
 		return time.Time{}
 	}
@@ -76,21 +76,21 @@ func (j *job) balancersLeft() time.Time {
 	return left
 }
 
-func (j *job) nodeBlockers() Blockers {
+func (j *nodeDrain) nodeBlockers() Blockers {
 	var blockers Blockers
-	if left := j.balancersLeft(); time.Now().Before(left) {
+	if left := j.deregisteredAt(); time.Now().Before(left) {
 		blockers = append(blockers, Blocker{
 			Resource: nodeResource(j.name), Reason: BlockedLoadBalancers,
 			Message: "leaving load balancers until " + left.UTC().Format(time.RFC3339),
 		})
 	}
-	if !slices.ContainsFunc(j.pods.all, (*tracked).awaited) {
+	if !slices.ContainsFunc(j.pods.all, (*trackedPod).awaited) {
 		blockers = append(blockers, j.volumeBlockers()...)
 	}
 	return blockers
 }
 
-func (j *job) blockers() Blockers {
+func (j *nodeDrain) blockers() Blockers {
 	blockers := j.nodeBlockers()
 	var routine Blockers
 	for _, p := range j.pods.all {

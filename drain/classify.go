@@ -37,9 +37,9 @@ type verdict struct {
 	message string
 }
 
-// judge applies the options to a pod. A replacement is a DaemonSet's pod that
+// classify applies the options to a pod. A replacement is a DaemonSet's pod that
 // stands in for one already evicted.
-func (s settings) judge(pod *corev1.Pod, replacement bool) verdict {
+func (s settings) classify(pod *corev1.Pod, replacement bool) verdict {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	daemon := daemonSet(pod) != "" && !finished(pod)
 	switch {
@@ -61,11 +61,11 @@ func (s settings) judge(pod *corev1.Pod, replacement bool) verdict {
 			return verdict{ActionRefuse, ReasonFilter, fmt.Sprintf("the filter gave the unknown action %q", action)}
 		}
 	}
-	return s.weigh(pod)
+	return s.classifyByLoss(pod)
 }
 
-// weigh says what removing a pod would cost, and whether the options allow that.
-func (s settings) weigh(pod *corev1.Pod) verdict {
+// classifyByLoss says what removing a pod would cost, and whether the options allow that.
+func (s settings) classifyByLoss(pod *corev1.Pod) verdict {
 	remove := ActionEvict
 	if s.Delete {
 		remove = ActionDelete

@@ -18,8 +18,8 @@ import (
 	"github.com/belay/belay/internal/observe"
 )
 
-// job is one call's work on one node. Only one goroutine uses it at a time.
-type job struct {
+// nodeDrain is one call's work on one node. Only one goroutine uses it at a time.
+type nodeDrain struct {
 	m  *Manager
 	op *observe.Op
 	o  settings // its UID and ProviderID are filled in by the first read
@@ -35,19 +35,19 @@ type job struct {
 	since time.Time
 
 	writes  writes
-	pods    roster
+	pods    podSet
 	volumes volumes
 }
 
 func nodeResource(name string) belay.Resource { return belay.Resource{Kind: belay.KindNode, ID: name} }
 
-func (j *job) cordonResource() belay.Resource {
+func (j *nodeDrain) cordonResource() belay.Resource {
 	return belay.Resource{Kind: belay.KindCordon, ID: j.name}
 }
 
 // begin checks a call's input and starts reporting. The job is usable for that even on an error.
-func (m *Manager) begin(ctx context.Context, name, node string, o DrainOptions) (context.Context, *job, error) {
-	j := &job{m: m, name: check.Name(node), attempt: mark.New(opCordon, 0).Attempt}
+func (m *Manager) begin(ctx context.Context, name, node string, o DrainOptions) (context.Context, *nodeDrain, error) {
+	j := &nodeDrain{m: m, name: check.Name(node), attempt: mark.New(opCordon, 0).Attempt}
 	ctx, j.op = m.observer.Begin(ctx, name, nodeResource(j.name), o.OnEvent)
 	var err error
 	j.o, err = newSettings(o)
@@ -67,7 +67,7 @@ func (m *Manager) validate(node string) error {
 }
 
 // step runs do as a call of its own that undoes nothing, and names what a failure leaves.
-func (m *Manager) step(ctx context.Context, name, node string, opts []func(*DrainOptions), do func(context.Context, *job) (belay.Progress, error)) (_ Status, err error) {
+func (m *Manager) step(ctx context.Context, name, node string, opts []func(*DrainOptions), do func(context.Context, *nodeDrain) (belay.Progress, error)) (_ Status, err error) {
 	ctx, j, err := m.begin(ctx, name, node, check.Options(opts))
 	defer j.op.End(ctx, &err)
 	var progress belay.Progress
@@ -88,11 +88,11 @@ func (m *Manager) step(ctx context.Context, name, node string, opts []func(*Drai
 
 var errUnanswered = errors.New("a patch of the node got no clear answer")
 
-func (j *job) unknownCordon() belay.Leftover {
+func (j *nodeDrain) unknownCordon() belay.Leftover {
 	return belay.Leftover{Resource: j.cordonResource(), State: belay.LeftUnknown, Reason: errUnanswered, Remedy: describeCommand(j.name)}
 }
 
-func (j *job) report() Report {
+func (j *nodeDrain) report() Report {
 	return Report{
 		Node: j.name, UID: j.o.UID, ProviderID: j.o.ProviderID, NodeGone: j.gone, DryRun: j.o.DryRun,
 		Pods: j.pods.report(), Blockers: j.blockers(),

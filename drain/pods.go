@@ -23,22 +23,22 @@ type podID struct {
 
 func idOf(pod *corev1.Pod) podID { return podID{pod.Namespace, pod.Name, pod.UID} }
 
-// tracked is a pod that was seen on the node.
-type tracked struct {
+// trackedPod is a pod that was seen on the node.
+type trackedPod struct {
 	Pod
 	pod *corev1.Pod // nil once gone
 	// replacement is a DaemonSet's pod that stands in for one already evicted.
 	replacement bool
 
-	flying bool // a request for it is in flight
+	inFlight bool // a request for it is in flight
 	// accepted is the kinds of request that were accepted for it.
 	accepted []requestKind
 	// unanswered is what the last request did, if it got through unseen.
 	unanswered Outcome
-	// setback is why the last request failed, or why the first is put off.
-	setback   *Blocker
-	notBefore time.Time
-	pauses    *poll.Backoff
+	// lastBlocker is why the last request failed, or why the first is put off.
+	lastBlocker *Blocker
+	notBefore   time.Time
+	pauses      *poll.Backoff
 	// blocker is why it is still there, if that has been worked out.
 	blocker *Blocker
 	// reported is the reason that the last event gave.
@@ -46,35 +46,35 @@ type tracked struct {
 }
 
 // awaited reports whether the drain is not done while p is there.
-func (p *tracked) awaited() bool { return !p.Gone && p.Action != ActionSkip }
+func (p *trackedPod) awaited() bool { return !p.Gone && p.Action != ActionSkip }
 
 // leaving reports whether p is on its way out.
-func (p *tracked) leaving() bool { return len(p.accepted) > 0 || p.pod.DeletionTimestamp != nil }
+func (p *trackedPod) leaving() bool { return len(p.accepted) > 0 || p.pod.DeletionTimestamp != nil }
 
 // blockage returns p's blocker, which other pods may share, as the caller's own copy.
-func (p *tracked) blockage() Blocker {
+func (p *trackedPod) blockage() Blocker {
 	b := *p.blocker
 	b.Resource, b.Budgets = p.resource(), slices.Clone(b.Budgets)
 	return b
 }
 
-func (p *tracked) set(v verdict) { p.Action, p.Reason, p.Message = v.action, v.reason, v.message }
+func (p *trackedPod) set(v verdict) { p.Action, p.Reason, p.Message = v.action, v.reason, v.message }
 
-// roster is every pod that a job has seen on its node.
-type roster struct {
+// podSet is every pod that a job has seen on its node.
+type podSet struct {
 	// stateless is true in a step, which does not know what earlier steps evicted.
 	stateless bool
 	// version is the resource version of the last list.
 	version string
-	all     []*tracked // in the order first seen
-	present map[podID]*tracked
+	all     []*trackedPod // in the order first seen
+	present map[podID]*trackedPod
 	// asked is true once any pod was asked to leave, and daemons holds the DaemonSets of those that were.
 	asked   bool
 	daemons map[string]bool
 }
 
-// listed brings the roster up to date with a whole list.
-func (j *job) listed(ctx context.Context, pods []*corev1.Pod) {
+// listed brings the podSet up to date with a whole list.
+func (j *nodeDrain) listed(ctx context.Context, pods []*corev1.Pod) {
 	there := make(map[podID]bool, len(pods))
 	for _, pod := range pods {
 		there[idOf(pod)] = true
@@ -87,8 +87,8 @@ func (j *job) listed(ctx context.Context, pods []*corev1.Pod) {
 	}
 }
 
-// changed brings the roster up to date with one pod.
-func (j *job) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
+// changed brings the podSet up to date with one pod.
+func (j *nodeDrain) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
 	p := j.pods.present[idOf(pod)]
 	gone = gone || pod.Spec.NodeName != j.name
 	switch {
@@ -101,10 +101,10 @@ func (j *job) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
 		p.Gone, p.pod, p.blocker = true, nil, nil
 	default:
 		p.pod = pod
-		if !p.leaving() && !p.flying {
-			p.set(j.o.judge(pod, p.replacement))
+		if !p.leaving() && !p.inFlight {
+			p.set(j.o.classify(pod, p.replacement))
 		} else if p.Action == ActionRefuse {
-			p.set(j.o.weigh(pod))
+			p.set(j.o.classifyByLoss(pod))
 		}
 	}
 	if p.Outcome == OutcomeUnknown && (gone || pod.DeletionTimestamp != nil) {
@@ -115,31 +115,31 @@ func (j *job) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
 	}
 }
 
-func (j *job) admit(pod *corev1.Pod) *tracked {
-	p := &tracked{Pod: Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Outcome: OutcomeUntouched}, pod: pod}
+func (j *nodeDrain) admit(pod *corev1.Pod) *trackedPod {
+	p := &trackedPod{Pod: Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Outcome: OutcomeUntouched}, pod: pod}
 	if owner := daemonSet(pod); owner != "" {
 		p.replacement = j.pods.daemons[owner] || (j.pods.stateless && !j.since.IsZero() && pod.CreationTimestamp.After(j.since))
 	}
-	p.set(j.o.judge(pod, p.replacement))
+	p.set(j.o.classify(pod, p.replacement))
 	if j.pods.asked {
 		// It tolerates the cordon or names the node. Evicting each replacement at once would be a storm.
 		p.notBefore = time.Now().Add(askLater)
-		p.setback = &Blocker{Reason: BlockedReturning, Message: "it landed despite the cordon, and its controller may keep putting it back"}
+		p.lastBlocker = &Blocker{Reason: BlockedReturning, Message: "it landed despite the cordon, and its controller may keep putting it back"}
 	}
 	if j.pods.present == nil {
-		j.pods.present, j.pods.daemons = map[podID]*tracked{}, map[string]bool{}
+		j.pods.present, j.pods.daemons = map[podID]*trackedPod{}, map[string]bool{}
 	}
 	j.pods.all, j.pods.present[idOf(pod)] = append(j.pods.all, p), p
 	return p
 }
 
 // emit reports an event with the count of pods that have gone.
-func (j *job) emit(ctx context.Context, e belay.Event) {
+func (j *nodeDrain) emit(ctx context.Context, e belay.Event) {
 	e.Done, e.Total = j.pods.progress()
 	j.op.Emit(ctx, e)
 }
 
-func (r *roster) progress() (gone, total int) {
+func (r *podSet) progress() (gone, total int) {
 	for _, p := range r.all {
 		if p.Action != ActionSkip {
 			total++
@@ -151,7 +151,7 @@ func (r *roster) progress() (gone, total int) {
 	return gone, total
 }
 
-func (r *roster) removed() (n int) {
+func (r *podSet) removed() (n int) {
 	for _, p := range r.all {
 		if p.Outcome != OutcomeUntouched {
 			n++
@@ -161,7 +161,7 @@ func (r *roster) removed() (n int) {
 }
 
 // spared counts the pods that were to be removed, and that the job did not touch.
-func (r *roster) spared() (n int) {
+func (r *podSet) spared() (n int) {
 	for _, p := range r.all {
 		if p.Outcome == OutcomeUntouched && p.Action != ActionSkip {
 			n++
@@ -170,8 +170,8 @@ func (r *roster) spared() (n int) {
 	return n
 }
 
-func (r *roster) needBudgets() bool {
-	return slices.ContainsFunc(r.all, func(p *tracked) bool { return p.awaited() && p.Action == ActionEvict && !p.leaving() })
+func (r *podSet) needBudgets() bool {
+	return slices.ContainsFunc(r.all, func(p *trackedPod) bool { return p.awaited() && p.Action == ActionEvict && !p.leaving() })
 }
 
 // refused is a pod as an error names it.
@@ -180,7 +180,7 @@ type refused Pod
 func (p refused) String() string { return Pod(p).resource().String() + ": " + p.Message }
 
 // refusal names the pods that the options don't allow to be removed.
-func (r *roster) refusal() error {
+func (r *podSet) refusal() error {
 	var pods []refused
 	for _, p := range r.all {
 		if !p.Gone && p.Action == ActionRefuse {
@@ -193,7 +193,7 @@ func (r *roster) refusal() error {
 	return errclass.Conflict("%w: %s", ErrRefused, summary(pods, "; "))
 }
 
-func (r *roster) report() []Pod {
+func (r *podSet) report() []Pod {
 	var pods []Pod
 	for _, p := range r.all {
 		pods = append(pods, p.Pod)

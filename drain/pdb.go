@@ -21,17 +21,17 @@ const (
 	retryQuiet = 30 * time.Second
 )
 
-// gate lets evictions through one budget, as many as it allows and one after
+// pdb lets evictions through one budget, as many as it allows and one after
 // another: simultaneous ones conflict in the API server, which then sleeps on them.
-// Its ledger's lock guards it.
-type gate struct {
+// Its tracker's lock guards it.
+type pdb struct {
 	// budget is nil if it is known only from a refusal.
 	budget   *policyv1.PodDisruptionBudget
 	selector labels.Selector
 
-	// flying counts the evictions that have no answer yet, and sent is when the last began.
-	flying int
-	sent   time.Time
+	// inFlight counts the evictions that have no answer yet, and sent is when the last began.
+	inFlight int
+	sent     time.Time
 	// unseen counts our evictions that the budget's status does not show yet.
 	unseen int32
 	// refused is true if the API server has refused an eviction since the last status.
@@ -42,15 +42,15 @@ type gate struct {
 	last time.Time
 	// said is the last answer of blocker, which every waiting pod asks for at every change.
 	said *Blocker
-	// waiting holds the bells of the drains to wake on any change.
+	// waiting holds the wakeups of the drains to wake on any change.
 	waiting map[chan<- struct{}]bool
 }
 
-func newGate() *gate {
-	return &gate{selector: labels.Nothing(), waiting: map[chan<- struct{}]bool{}}
+func newPDB() *pdb {
+	return &pdb{selector: labels.Nothing(), waiting: map[chan<- struct{}]bool{}}
 }
 
-func (g *gate) update(budget *policyv1.PodDisruptionBudget) {
+func (g *pdb) update(budget *policyv1.PodDisruptionBudget) {
 	if g.budget != nil {
 		g.unseen = max(g.unseen-max(g.budget.Status.DisruptionsAllowed-budget.Status.DisruptionsAllowed, 0), 0)
 	}
@@ -62,15 +62,15 @@ func (g *gate) update(budget *policyv1.PodDisruptionBudget) {
 	g.wake()
 }
 
-func (g *gate) wake() {
-	for bell := range g.waiting {
-		ring(bell)
+func (g *pdb) wake() {
+	for wakeup := range g.waiting {
+		signal(wakeup)
 	}
 	clear(g.waiting)
 }
 
 // allowed returns how many evictions the budget's status allows, whatever we have sent since.
-func (g *gate) allowed() int32 {
+func (g *pdb) allowed() int32 {
 	if g.budget.Status.ObservedGeneration < g.budget.Generation {
 		return 0
 	}
@@ -78,22 +78,22 @@ func (g *gate) allowed() int32 {
 }
 
 // spent reports whether an eviction would be refused now, as far as we know.
-func (g *gate) spent() bool { return g.refused || (g.budget != nil && g.allowed() <= g.unseen) }
+func (g *pdb) spent() bool { return g.refused || (g.budget != nil && g.allowed() <= g.unseen) }
 
 // retryAt returns when to send an eviction though no news has come: to probe a
 // spent budget, or to pass one that has stalled. Zero means that time won't help.
-func (g *gate) retryAt(blind bool) time.Time {
+func (g *pdb) retryAt(blind bool) time.Time {
 	switch {
-	case g.spent() && g.flying == 0:
+	case g.spent() && g.inFlight == 0:
 		return g.probeAt(blind)
-	case !g.spent() && g.flying > 0 && g.budget != nil:
+	case !g.spent() && g.inFlight > 0 && g.budget != nil:
 		return g.sent.Add(stallAfter)
 	}
 	return time.Time{}
 }
 
 // probeAt returns when to try a spent budget anyway.
-func (g *gate) probeAt(blind bool) time.Time {
+func (g *pdb) probeAt(blind bool) time.Time {
 	switch {
 	case !g.refused && g.allowed() > 0:
 		return g.last.Add(echoWithin)
@@ -104,7 +104,7 @@ func (g *gate) probeAt(blind bool) time.Time {
 }
 
 // exempts reports whether the budget lets an unready pod go without spending anything.
-func (g *gate) exempts(pod *corev1.Pod) bool {
+func (g *pdb) exempts(pod *corev1.Pod) bool {
 	if ready(pod) {
 		return false
 	}
@@ -114,7 +114,7 @@ func (g *gate) exempts(pod *corev1.Pod) bool {
 }
 
 // numbers returns the budget as it will be once it shows our evictions.
-func (g *gate) numbers() Budget {
+func (g *pdb) numbers() Budget {
 	return Budget{
 		Namespace: g.budget.Namespace, Name: g.budget.Name,
 		DisruptionsAllowed: max(g.allowed()-g.unseen, 0),
@@ -123,7 +123,7 @@ func (g *gate) numbers() Budget {
 	}
 }
 
-func (g *gate) blocker() *Blocker {
+func (g *pdb) blocker() *Blocker {
 	if numbers := g.numbers(); g.said == nil || g.said.Budgets[0] != numbers {
 		g.said = &Blocker{Reason: BlockedBudget, Budgets: []Budget{numbers}, Message: "blocked by " + numbers.String()}
 	}

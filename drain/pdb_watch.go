@@ -21,17 +21,17 @@ func budgetSource(client kubernetes.Interface) kubewatch.Source[*policyv1.PodDis
 	return kubewatch.New[*policyv1.PodDisruptionBudget]("poddisruptionbudgets", budgets, metav1.ListOptions{})
 }
 
-// sharedLedger keeps one ledger up to date for as long as any drain uses it.
+// sharedTracker keeps one tracker up to date for as long as any drain uses it.
 // With one each, a hundred drains would all go for every disruption allowed.
-type sharedLedger struct {
-	mu     sync.Mutex
-	users  int
-	ledger *ledger
-	stop   func() // ends the watch, and waits for it
+type sharedTracker struct {
+	mu      sync.Mutex
+	users   int
+	tracker *pdbTracker
+	stop    func() // ends the watch, and waits for it
 }
 
 // retain keeps the watch, once started, until release is called.
-func (s *sharedLedger) retain() (release func()) {
+func (s *sharedTracker) retain() (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.users++
@@ -41,7 +41,7 @@ func (s *sharedLedger) retain() (release func()) {
 		if s.users--; s.users > 0 {
 			stop = nil
 		} else {
-			s.ledger, s.stop = nil, nil
+			s.tracker, s.stop = nil, nil
 		}
 		s.mu.Unlock()
 		if stop != nil {
@@ -50,13 +50,13 @@ func (s *sharedLedger) retain() (release func()) {
 	}
 }
 
-// join returns the ledger, and starts its watch if nobody has.
-func (s *sharedLedger) join(ctx context.Context, client kubernetes.Interface) (_ *ledger, release func()) {
+// join returns the tracker, and starts its watch if nobody has.
+func (s *sharedTracker) join(ctx context.Context, client kubernetes.Interface) (_ *pdbTracker, release func()) {
 	release = s.retain()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ledger == nil {
-		l := newLedger()
+	if s.tracker == nil {
+		l := newPDBTracker()
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		var group sync.WaitGroup
 		group.Go(func() {
@@ -68,7 +68,7 @@ func (s *sharedLedger) join(ctx context.Context, client kubernetes.Interface) (_
 				l.stopWaiting()
 			}
 		})
-		s.ledger, s.stop = l, func() { cancel(); group.Wait() }
+		s.tracker, s.stop = l, func() { cancel(); group.Wait() }
 	}
-	return s.ledger, release
+	return s.tracker, release
 }

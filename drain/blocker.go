@@ -54,6 +54,31 @@ func (b *Blocker) is(reasons ...BlockReason) bool {
 	return b != nil && slices.Contains(reasons, b.Reason)
 }
 
+// The blockers that say the same of every pod. They are never changed: callers get copies.
+var (
+	queued       = &Blocker{Reason: BlockedTurn, Message: "its turn has not come"}
+	notAsked     = &Blocker{Reason: BlockedTurn, Message: "it has not been asked to leave"}
+	beingAsked   = &Blocker{Reason: BlockedStopping, Message: "it is being asked to stop"}
+	stopping     = &Blocker{Reason: BlockedStopping, Message: "it is stopping"}
+	doNotDisrupt = &Blocker{Reason: BlockedDoNotDisrupt, Message: "it asks not to be disrupted"}
+	deadKubelet  = &Blocker{Reason: BlockedKubelet, Message: "it is terminating, but the node is not Ready, so its kubelet may be dead"}
+	returning    = &Blocker{Reason: BlockedReturning, Message: "it landed despite the cordon, and its controller may keep putting it back"}
+	notSeenToGo  = &Blocker{Reason: BlockedRequest, Message: "the request to remove it found it missing or changed, but it has not been seen to go"}
+)
+
+func blockedBy(budget Budget) *Blocker {
+	return &Blocker{Reason: BlockedBudget, Budgets: []Budget{budget}, Message: "blocked by " + budget.String()}
+}
+
+func overlap(pdbs []*pdb) *Blocker {
+	var budgets []Budget
+	for _, g := range pdbs {
+		budgets = append(budgets, g.numbers())
+	}
+	slices.SortFunc(budgets, func(a, b Budget) int { return strings.Compare(a.Name, b.Name) })
+	return &Blocker{Reason: BlockedOverlap, Budgets: budgets, Message: "more than one budget selects it: " + summary(budgets, ", ")}
+}
+
 // Blockers is everything that a drain waits for, with routine waits last.
 type Blockers []Blocker
 

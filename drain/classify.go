@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/kubenode"
 )
 
 // DoNotDisrupt reports whether a pod asks Karpenter or Cluster Autoscaler to
@@ -39,9 +40,9 @@ type verdict struct {
 
 // classify applies the options to a pod. A replacement is a DaemonSet's pod that
 // stands in for one already evicted.
-func (s settings) classify(pod *corev1.Pod, replacement bool) verdict {
+func (s *settings) classify(pod *corev1.Pod, replacement bool) verdict {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	daemon := daemonSet(pod) != "" && !finished(pod)
+	daemon := kubenode.DaemonSetOf(pod) != "" && !kubenode.PodFinished(pod)
 	switch {
 	case !s.selector.Matches(labels.Set(pod.Labels)):
 		return verdict{ActionSkip, ReasonNotSelected, "the pod selector does not match it"}
@@ -65,16 +66,16 @@ func (s settings) classify(pod *corev1.Pod, replacement bool) verdict {
 }
 
 // classifyByLoss says what removing a pod would cost, and whether the options allow that.
-func (s settings) classifyByLoss(pod *corev1.Pod) verdict {
+func (s *settings) classifyByLoss(pod *corev1.Pod) verdict {
 	remove := ActionEvict
 	if s.Delete {
 		remove = ActionDelete
 	}
 	unmanaged := metav1.GetControllerOfNoCopy(pod) == nil
 	emptyDir := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
-	daemon := daemonSet(pod) != ""
+	daemon := kubenode.DaemonSetOf(pod) != ""
 	switch {
-	case finished(pod):
+	case kubenode.PodFinished(pod):
 		return verdict{remove, ReasonFinished, "it has finished"}
 	case pod.DeletionTimestamp != nil:
 		return verdict{remove, ReasonTerminating, "it is already being deleted"}
@@ -92,4 +93,32 @@ func (s settings) classifyByLoss(pod *corev1.Pod) verdict {
 		return verdict{remove, ReasonDaemonSet, "a DaemonSet runs it, so it goes last"}
 	}
 	return verdict{remove, ReasonManaged, "its controller will recreate it"}
+}
+
+// criticalPriority is the priority of system-cluster-critical, the lower of the two built-in classes.
+const criticalPriority = 2_000_000_000
+
+// wave orders pods: a wave starts when the ones before it have gone, so that
+// workloads keep their DNS, network and storage while they stop.
+type wave int
+
+const (
+	waveOrdinary wave = iota
+	waveCritical
+	waveDaemon
+	waveCriticalDaemon
+)
+
+func waveOf(pod *corev1.Pod) wave {
+	critical := (pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority) ||
+		pod.Spec.PriorityClassName == "system-cluster-critical" || pod.Spec.PriorityClassName == "system-node-critical"
+	switch daemon := kubenode.DaemonSetOf(pod) != ""; {
+	case daemon && critical:
+		return waveCriticalDaemon
+	case daemon:
+		return waveDaemon
+	case critical:
+		return waveCritical
+	}
+	return waveOrdinary
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/request"
 )
 
 // Cordon makes the node unschedulable and marks the cordon as the caller's, in
@@ -22,8 +23,8 @@ import (
 // A cordon that another belay operation still answers for is
 // [belay.ErrConflict], unless the node is [DrainOptions.Doomed].
 func (m *Manager) Cordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
-	return m.step(ctx, "cordon node", node, opts, func(ctx context.Context, j *nodeDrain) (belay.Progress, error) {
-		return belay.Progress{Done: true}, j.cordon(ctx, j.o.restingDeadline())
+	return m.cordonStep(ctx, "cordon node", node, opts, func(ctx context.Context, c *cordoner) error {
+		return c.cordon(ctx, c.options.lastingDeadline())
 	})
 }
 
@@ -31,8 +32,8 @@ var errNodeGone = errclass.New("the node was not found", false, belay.ErrNotFoun
 
 func deadlineIn(d time.Duration) time.Time { return mark.Mark{}.Renew(d).Deadline }
 
-// restingDeadline is the deadline of a cordon that outlasts its call. Zero holds it.
-func (s settings) restingDeadline() time.Time {
+// lastingDeadline is the deadline of a cordon that outlasts its call. Zero holds it.
+func (s *settings) lastingDeadline() time.Time {
 	if s.ExpireAfter == 0 {
 		return time.Time{}
 	}
@@ -40,140 +41,149 @@ func (s settings) restingDeadline() time.Time {
 }
 
 // cordon makes the cordon ours until deadline. It can be repeated after a lost reply.
-func (j *nodeDrain) cordon(ctx context.Context, deadline time.Time) error {
-	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		old, err := j.available(node)
+func (c *cordoner) cordon(ctx context.Context, deadline time.Time) error {
+	err := c.update(ctx, func(node *corev1.Node) (*edit, error) {
+		old, err := c.available(node)
 		if err != nil {
 			return nil, err
 		}
-		return j.claim(node, old, deadline), nil
+		return c.takeOver(node, old, deadline), nil
 	})
 	switch {
 	case err != nil:
 		return err
-	case j.gone:
+	case c.node.gone:
 		return errNodeGone
-	case j.writes.confirmed:
-		j.op.Step(ctx, StepCordon, "cordoned")
+	case c.patched == request.Applied:
+		c.op.Step(ctx, StepCordon, "cordoned")
 	}
 	return nil
 }
 
-// available returns the node's mark, which may be nil, if the job may replace it.
-func (j *nodeDrain) available(node *corev1.Node) (*cordonMark, error) {
+// available returns the node's mark, which may be nil, if the call may replace it.
+func (c *cordoner) available(node *corev1.Node) (*cordonMark, error) {
 	old, err := readCordonMark(node)
 	switch {
-	case j.o.Doomed:
+	case c.options.Doomed:
 	case err != nil:
 		return nil, conflict(err)
-	case old == nil, j.owns(old), old.state() == belay.MarkAbandoned:
+	case old == nil, c.owns(old), old.state() == belay.MarkAbandoned:
 	case node.Spec.Unschedulable: // otherwise somebody has lifted that cordon, and its mark is void
 		return nil, conflict(foreign(old))
 	}
 	return old, nil
 }
 
-// owns reports whether the job may work under c. Undo asks for more: the very attempt.
-func (j *nodeDrain) owns(c *cordonMark) bool {
+// owns reports whether the call may work under m. Undo asks for more: the very attempt.
+func (c *cordoner) owns(m *cordonMark) bool {
 	switch {
-	case c.attempt == j.attempt, c.doomed && j.o.Doomed:
+	case m.attempt == c.attempt, m.doomed && c.options.Doomed:
 		return true
-	case j.o.Key == "":
-		return c.key == "" && c.mark().Held() && !c.doomed
+	case c.options.Key == "":
+		return m.key == "" && m.mark().Held() && !m.doomed
 	}
-	return c.key == digest(j.o.Key)
+	return m.key == digest(c.options.Key)
 }
 
-// claim returns the edit that turns old into our cordon, or nil if it already is.
-func (j *nodeDrain) claim(node *corev1.Node, old *cordonMark, deadline time.Time) *edit {
-	add := j.o.missing(node)
-	next := &cordonMark{attempt: j.attempt, deadline: deadline, key: digest(j.o.Key), added: add, since: time.Now().Truncate(time.Second), doomed: j.o.Doomed}
-	ours := old != nil && j.owns(old) && node.Spec.Unschedulable
+// takeOver returns the edit that turns old into our cordon, or nil if it already is.
+func (c *cordoner) takeOver(node *corev1.Node, old *cordonMark, deadline time.Time) *edit {
+	add := c.options.missing(node)
+	next := &cordonMark{attempt: c.attempt, deadline: deadline, key: digest(c.options.Key), added: add, since: time.Now().Truncate(time.Second), doomed: c.options.Doomed}
+	ours := old != nil && c.owns(old) && node.Spec.Unschedulable
 	if old != nil {
-		next.added = slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.added, add))))
+		next.added = old.added | add
 	}
 	if ours {
 		next.doomed = next.doomed || old.doomed
-		if len(add) == 0 {
+		if add == 0 {
 			next.since = old.since
 		}
 	}
 	switch {
-	case old != nil && old.attempt == j.attempt:
-		j.writes.sent, j.writes.confirmed = true, true // whatever the reply to our patch said
+	case old != nil && old.attempt == c.attempt:
+		c.patched = request.Applied // whatever the reply to our patch said
 	case ours && old.mark().Held():
-		j.writes.prior = old
+		c.prior = old
 	default:
-		j.writes.prior = nil
+		c.prior = nil
 	}
-	if next.doomed || (j.writes.prior != nil && j.o.ExpireAfter == 0) {
+	if next.doomed || (c.prior != nil && c.options.ExpireAfter == 0) {
 		next.deadline = time.Time{}
 	}
-	j.since, j.writes.added = next.since, next.added
-	if ours && len(add) == 0 && old.serves(next) {
+	c.since, c.added = next.since, next.added
+	if ours && add == 0 && old.serves(next) {
 		return nil
 	}
-	return &edit{claim: next, add: add}
+	return &edit{mark: next, add: add}
 }
 
-// serves reports whether c can stay in place of next. Another attempt's can only
+// serves reports whether m can stay in place of next. Another attempt's can only
 // if it is held: otherwise that attempt may still fail, and lift it.
-func (c *cordonMark) serves(next *cordonMark) bool {
-	return c.doomed == next.doomed && c.deadline.Equal(next.deadline) && (c.attempt == next.attempt || c.mark().Held())
+func (m *cordonMark) serves(next *cordonMark) bool {
+	return m.doomed == next.doomed && m.deadline.Equal(next.deadline) && (m.attempt == next.attempt || m.mark().Held())
 }
 
 // missing returns the parts that the options ask for and the node lacks.
-func (s settings) missing(node *corev1.Node) []part {
-	var parts []part
+func (s *settings) missing(node *corev1.Node) (missing parts) {
 	if !node.Spec.Unschedulable {
-		parts = append(parts, partCordon)
+		missing |= partCordon
 	}
 	if _, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]; s.ExcludeFromLoadBalancers && !labelled {
-		parts = append(parts, partLabel)
+		missing |= partLabel
 	}
 	if s.Taint && !slices.ContainsFunc(node.Spec.Taints, ourTaint) {
-		parts = append(parts, partTaint)
+		missing |= partTaint
 	}
-	return parts
+	return missing
 }
 
-// verifyCordon checks that the Node as last seen is gone, or still under our cordon.
-func (j *nodeDrain) verifyCordon() error {
-	if j.gone {
+// verify checks that the Node as last seen is gone, or still under our cordon.
+func (c *cordoner) verify() error {
+	if c.node.gone {
 		return nil
 	}
-	c, err := readCordonMark(j.node)
+	m, err := readCordonMark(c.node.last)
 	switch {
 	case err != nil:
-	case !j.node.Spec.Unschedulable:
+	case !c.node.last.Spec.Unschedulable:
 		err = errors.New("it is schedulable")
-	case c == nil:
+	case m == nil:
 		err = errors.New("its cordon has no mark")
-	case !j.owns(c):
-		err = foreign(c)
-	case c.mark().Expired():
-		err = fmt.Errorf("the cordon expired at %s", c.deadline.Format(time.RFC3339))
+	case !c.owns(m):
+		err = foreign(m)
+	case m.mark().Expired():
+		err = fmt.Errorf("the cordon expired at %s", m.deadline.Format(time.RFC3339))
 	default:
-		j.since = c.since
+		c.since = m.since
 		return nil
 	}
 	// A doomed node can always be cordoned again, so there another drain may succeed.
-	return errclass.New(ErrNotCordoned.Error()+": "+err.Error(), j.o.Doomed, ErrNotCordoned, belay.ErrConflict, err)
+	return errclass.New(ErrNotCordoned.Error()+": "+err.Error(), c.options.Doomed, ErrNotCordoned, belay.ErrConflict, err)
 }
 
-// rest makes our cordon outlast the call.
-func (j *nodeDrain) rest(ctx context.Context) error { return j.update(ctx, j.lasting) }
+// outlast returns the edit that makes our cordon outlast the call, or nil if it already does.
+func (c *cordoner) outlast(node *corev1.Node) (*edit, error) {
+	if err := c.verify(); err != nil {
+		return nil, err
+	}
+	deadline := c.options.lastingDeadline()
+	m, err := readCordonMark(node)
+	if err != nil || m.doomed || m.deadline.Equal(deadline) {
+		return nil, err
+	}
+	m.attempt, m.deadline = c.attempt, deadline
+	return &edit{mark: m}, nil
+}
 
-// lasting returns the edit that makes our cordon outlast the call, or nil if it already does.
-func (j *nodeDrain) lasting(node *corev1.Node) (*edit, error) {
-	if err := j.verifyCordon(); err != nil {
-		return nil, err
+func conflict(err error) error { return errclass.Final(err, belay.ErrConflict) }
+
+// foreign explains a mark that is somebody else's.
+func foreign(m *cordonMark) error {
+	switch {
+	case m.doomed:
+		return ErrDoomed
+	case m.mark().Held():
+		return errors.New("its cordon is held under another key")
 	}
-	deadline := j.o.restingDeadline()
-	c, err := readCordonMark(node)
-	if err != nil || c.doomed || c.deadline.Equal(deadline) {
-		return nil, err
-	}
-	c.attempt, c.deadline = j.attempt, deadline
-	return &edit{claim: c}, nil
+	return fmt.Errorf("another operation holds its cordon until %s", m.deadline.Format(time.RFC3339))
 }

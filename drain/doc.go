@@ -1,8 +1,8 @@
 // Package drain cordons Kubernetes nodes and empties them of pods.
 //
-// A drain succeeds only once it has seen the pods gone. It honours disruption
-// budgets unless told to force, never evicts a pod that merely inherited a name,
-// and when it fails or is cancelled it lifts its own cordon and nobody else's.
+// A drain succeeds only once it has seen the pods gone. It honours
+// PodDisruptionBudgets unless told to force, never evicts a pod that merely inherited
+// a name, and when it fails or is cancelled it lifts its own cordon and nobody else's.
 // It can't put evicted pods back: its [Report] lists them. Nor can it stop a pod
 // that tolerates the cordon, or names the node, from landing afterwards, so call
 // [Manager.Check] just before destroying the node.

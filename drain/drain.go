@@ -11,6 +11,7 @@ import (
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
 	"github.com/belay/belay/internal/undo"
 )
 
@@ -23,28 +24,28 @@ import (
 // error says what it was waiting for. If the Node is deleted meanwhile, the drain
 // goes on until the pods that were bound to it are gone.
 func (m *Manager) Drain(ctx context.Context, node string, opts ...func(*DrainOptions)) (_ *Report, err error) {
-	ctx, j, err := m.begin(ctx, "drain node", node, check.Options(opts))
-	defer j.op.End(ctx, &err)
+	ctx, d, err := m.begin(ctx, "drain node", node, check.Options(opts))
+	defer d.op.End(ctx, &err)
 	if err == nil {
-		err = j.drain(ctx)
+		err = d.drain(ctx)
 	}
-	report := j.report()
+	report := d.report()
 	return &report, err
 }
 
-func (j *nodeDrain) drain(ctx context.Context) error {
-	ctx, cancel := j.o.bound(ctx)
+func (d *nodeDrain) drain(ctx context.Context) error {
+	ctx, cancel := d.options.bound(ctx)
 	defer cancel()
 	end, _ := ctx.Deadline()
-	err := j.checkAndCordon(ctx, time.Until(end), func() {})
+	err := d.checkAndCordon(ctx, time.Until(end), func() {})
 	if err == nil {
-		err = j.empty(ctx)
+		err = d.empty(ctx)
 	}
-	return j.undoOnFailure(ctx, j.o.UndoTimeout, err)
+	return d.undoOnFailure(ctx, d.options.UndoTimeout, err)
 }
 
 // bound ends ctx after Timeout, or at Deadline.
-func (s settings) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+func (s *settings) bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	if s.Deadline.IsZero() || time.Until(s.Deadline) > s.Timeout {
 		return poll.WithTimeout(ctx, s.Timeout)
 	}
@@ -54,9 +55,9 @@ func (s settings) bound(ctx context.Context) (context.Context, context.CancelFun
 
 // checkAndCordon checks that the node can be drained, and cordons it for a drain that ends within lasts.
 // It calls onRetry after each try that fails.
-func (j *nodeDrain) checkAndCordon(ctx context.Context, lasts time.Duration, onRetry func()) error {
+func (d *nodeDrain) checkAndCordon(ctx context.Context, lasts time.Duration, onRetry func()) error {
 	retry := func(call func(context.Context) error) error {
-		return poll.Retry(ctx, j.op, func(ctx context.Context) error {
+		return poll.Retry(ctx, d.op, func(ctx context.Context) error {
 			err := call(ctx)
 			if err != nil {
 				onRetry()
@@ -64,82 +65,87 @@ func (j *nodeDrain) checkAndCordon(ctx context.Context, lasts time.Duration, onR
 			return err
 		})
 	}
-	if err := retry(j.readLive); err != nil {
+	if err := retry(d.readLive); err != nil {
 		return err
 	}
-	if err := cmp.Or(j.pods.refusal(), j.checkTimeout(ctx)); err != nil && !j.gone {
+	if err := cmp.Or(d.pods.refusal(), d.checkTimeout(ctx)); err != nil && !d.node.gone {
 		return err
 	}
-	deadline := deadlineIn(max(lasts+j.o.UndoTimeout, j.o.ExpireAfter))
-	return retry(func(ctx context.Context) error { return j.cordon(ctx, deadline) })
+	deadline := deadlineIn(max(lasts+d.options.UndoTimeout, d.options.ExpireAfter))
+	return retry(func(ctx context.Context) error { return d.cordoner.cordon(ctx, deadline) })
 }
 
 // checkTimeout refuses a Timeout in which the drain can't succeed, and warns of one in which it can't force.
-func (j *nodeDrain) checkTimeout(ctx context.Context) error {
-	o := j.o
-	if o.DryRun || !o.Deadline.IsZero() || j.gone {
+func (d *nodeDrain) checkTimeout(ctx context.Context) error {
+	o := d.options
+	if o.DryRun || !o.Deadline.IsZero() || d.node.gone {
 		return nil
 	}
 	// The delay counts from the cordon, so one that an earlier call made, or that this one leaves, can outlast it.
-	if o.LoadBalancerDelay >= o.Timeout && len(o.missing(j.node)) > 0 && !o.KeepOnFailure && !o.Doomed {
+	if o.LoadBalancerDelay >= o.Timeout && o.missing(d.node.last) != 0 && !o.KeepOnFailure && !o.Doomed {
 		return errclass.Invalid("Timeout", fmt.Sprintf("%v would end the drain within its LoadBalancerDelay of %v", o.Timeout, o.LoadBalancerDelay))
 	}
 	if o.Force != ForceNever && o.ForceAfter >= o.Timeout {
-		j.op.Warn(ctx, fmt.Sprintf("no pod will be forced: ForceAfter is %v, and Timeout only %v", o.ForceAfter, o.Timeout), nil)
+		d.op.Warn(ctx, fmt.Sprintf("no pod will be forced: ForceAfter is %v, and Timeout only %v", o.ForceAfter, o.Timeout), nil)
 	}
 	return nil
 }
 
 // empty empties the cordoned node, and makes the cordon last.
-func (j *nodeDrain) empty(ctx context.Context) error {
-	if j.o.DryRun {
-		_, err := j.once(ctx, time.Now())
+func (d *nodeDrain) empty(ctx context.Context) error {
+	if d.options.DryRun {
+		_, err := d.evictOnce(ctx, time.Now())
+		for p := range d.pods.awaited {
+			if p.blocker == notAsked { // a plan lists only obstacles
+				p.blocker = nil
+			}
+		}
 		return err
 	}
 	for began := time.Now(); ; {
-		if err := j.follow(ctx, began); err != nil {
+		if err := d.evictUntilEmpty(ctx, began); err != nil {
 			return err
 		}
 		// A watch can lag, so only a live read shows that the node is empty.
-		if err := j.recheck(ctx); err != nil {
+		if err := d.recheck(ctx); err != nil {
 			return err
 		}
-		if j.drained() {
-			return poll.Retry(ctx, j.op, j.rest)
+		if d.drained() {
+			return poll.Retry(ctx, d.op, func(ctx context.Context) error { return d.cordoner.update(ctx, d.cordoner.outlast) })
 		}
 	}
 }
 
-func (j *nodeDrain) recheck(ctx context.Context) error {
-	if err := poll.Retry(ctx, j.op, j.readLive); err != nil {
+func (d *nodeDrain) recheck(ctx context.Context) error {
+	if err := poll.Retry(ctx, d.op, d.readLive); err != nil {
 		return err
 	}
-	return j.verifyCordon()
+	return d.cordoner.verify()
 }
 
 // undoOnFailure undoes the cordon after a failure, and returns the drain's error.
-func (j *nodeDrain) undoOnFailure(ctx context.Context, timeout time.Duration, cause error) error {
+func (d *nodeDrain) undoOnFailure(ctx context.Context, timeout time.Duration, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	if !j.o.Deadline.IsZero() && !time.Now().Before(j.o.Deadline) {
+	if !d.options.Deadline.IsZero() && !time.Now().Before(d.options.Deadline) {
 		cause = errclass.Final(cause) // the same call would fail at once
 	}
-	if blockers := j.blockers(); ctx.Err() != nil && len(blockers) > 0 {
+	if blockers := d.blockers(); ctx.Err() != nil && len(blockers) > 0 {
 		cause = fmt.Errorf("%w; waiting for %s", cause, blockers)
 	}
-	removed := j.pods.removed()
+	removed := d.pods.count((*trackedPod).touched)
 	if removed > 0 {
-		cause = fmt.Errorf("%w; %d of %d pods were told to go, and can't be put back", cause, removed, removed+j.pods.spared())
+		total := d.pods.count(func(p *trackedPod) bool { return p.touched() || p.Action != ActionSkip })
+		cause = fmt.Errorf("%w; %d of %d pods were told to go, and can't be put back", cause, removed, total)
 	}
 	var plan undo.Plan
-	if j.writes.sent {
-		j.fresh = false
-		plan = undo.Plan{j.undoStep()}
+	if d.cordoner.patched != request.NotApplied {
+		plan = undo.Plan{d.cordoner.undoStep()}
 	}
-	err := plan.Fail(ctx, j.op, timeout, cause)
+	err := plan.Fail(ctx, d.op, timeout, cause)
 	if failed := (*belay.Error)(nil); removed > 0 && !errors.As(err, &failed) {
-		return &belay.Error{Op: j.op.String(), Cause: cause}
+		return &belay.Error{Op: d.op.String(), Cause: cause}
 	}
 	return err
 }

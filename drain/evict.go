@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
 )
 
 const (
@@ -36,50 +36,52 @@ func (m *Manager) Check(ctx context.Context, node string, opts ...func(*DrainOpt
 	return m.step(ctx, "check node", node, append(slices.Clip(opts), dryRun), evict)
 }
 
-func evict(ctx context.Context, j *nodeDrain) (belay.Progress, error) {
-	j.pods.stateless = true
-	if err := j.readLive(ctx); err != nil {
+func evict(ctx context.Context, d *nodeDrain) (belay.Progress, error) {
+	pods, err := d.list(ctx)
+	if err == nil {
+		err = d.cordoner.verify()
+	}
+	if err != nil {
 		return belay.Progress{}, err
 	}
-	if err := cmp.Or(j.verifyCordon(), j.pods.refusal()); err != nil {
+	d.pods.evictingSince = d.cordoner.since
+	if err := cmp.Or(d.record(ctx, pods), d.pods.refusal()); err != nil {
 		return belay.Progress{}, err
 	}
 	// A deleted Node took the time of its cordon along, so nothing on it is forced.
-	return j.once(ctx, cmp.Or(j.since, time.Now()))
+	return d.evictOnce(ctx, cmp.Or(d.cordoner.since, time.Now()))
 }
 
-// once removes the pods that can be removed now, each with one try, and does not wait for them.
-func (j *nodeDrain) once(ctx context.Context, began time.Time) (belay.Progress, error) {
-	if j.drained() {
+// evictOnce feeds [decide] from lists, and does not wait for pods to go. It decides
+// every pass as of one instant, so no retry comes due, and each pod gets one try.
+func (d *nodeDrain) evictOnce(ctx context.Context, began time.Time) (belay.Progress, error) {
+	if d.drained() {
 		return belay.Progress{Done: true}, nil
 	}
-	r := j.newRun(ctx, began)
-	defer r.stop()
-	r.single, r.tracker = true, newPDBTracker()
-	r.tracker.frozen = true
-	if j.pods.needBudgets() {
-		briefly, cancel := poll.WithTimeout(ctx, loadWithin)
-		defer cancel()
-		budgets, _, err := budgetSource(j.m.client).List(briefly)
-		if err != nil {
-			r.warnOfBudgets(err)
+	e := d.newEvictor(ctx, newPDBTracker())
+	defer e.stop()
+	queue, cancel := context.WithTimeout(e.ctx, request.Timeout) // a slow server must not turn a step into a wait
+	defer cancel()
+	e.queue = queue
+	s := d.snapshot(began)
+	next := e.advance(s)
+	for ; len(next.unlisted) > 0 || e.inFlight > 0; next = e.advance(s) {
+		if len(next.unlisted) > 0 {
+			e.pdbs.list(ctx, d.manager.client, next.unlisted)
+			continue
 		}
-		r.tracker.replace(budgets)
+		<-e.inbox.wakeup
+		e.inbox.deliver()
 	}
-	for r.advance(); r.inFlight > 0; r.advance() {
-		<-r.inbox.wakeup
-		r.inbox.deliver()
-	}
-	if err := cmp.Or(r.fatal, r.trouble); err != nil {
+	if err := cmp.Or(e.fatal, e.firstRetryable); err != nil {
 		return belay.Progress{}, err
 	}
-	r.reportWait()
 	pause := askLater
-	if slices.ContainsFunc(j.blockers(), func(b Blocker) bool { return b.Reason == BlockedStopping || b.Reason == BlockedVolumes }) {
+	if slices.ContainsFunc(d.reportWait(ctx), func(b Blocker) bool { return b.is(BlockedStopping, BlockedVolumes) }) {
 		pause = askAgain
 	}
-	if !r.alarm.IsZero() {
-		pause = min(pause, max(time.Until(r.alarm), time.Second))
+	if !next.wakeAt.IsZero() {
+		pause = min(pause, max(time.Until(next.wakeAt), time.Second))
 	}
 	return belay.Progress{RetryAfter: pause}, nil
 }

@@ -9,8 +9,8 @@ import (
 // deadlineMargin is kept free before a deadline, for the kubelet to kill a pod and report it gone.
 const deadlineMargin = 5 * time.Second
 
-// fullGrace returns how many seconds pod gets to stop when there is no hurry.
-func (s settings) fullGrace(pod *corev1.Pod) int64 {
+// fullGrace returns how many seconds pod gets to stop when there is no deadline.
+func (s *settings) fullGrace(pod *corev1.Pod) int64 {
 	switch {
 	case s.GracePeriod > 0:
 		return int64((s.GracePeriod + time.Second - 1) / time.Second)
@@ -21,7 +21,7 @@ func (s settings) fullGrace(pod *corev1.Pod) int64 {
 }
 
 // evictBy returns the last moment at which pod can be evicted with its full grace, or zero if there is no deadline.
-func (s settings) evictBy(pod *corev1.Pod) time.Time {
+func (s *settings) evictBy(pod *corev1.Pod) time.Time {
 	if s.Deadline.IsZero() {
 		return time.Time{}
 	}
@@ -30,14 +30,14 @@ func (s settings) evictBy(pod *corev1.Pod) time.Time {
 
 // overruns reports whether the deletion of pod ends too near the deadline, and can be shortened.
 // A second is allowed for rounding, so that a grace period which was cut to fit is not cut again.
-func (s settings) overruns(pod *corev1.Pod) bool {
+func (s *settings) overruns(pod *corev1.Pod) bool {
 	shortest := pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds <= 1
 	return !s.Deadline.IsZero() && !shortest && pod.DeletionTimestamp.After(s.Deadline.Add(time.Second-deadlineMargin))
 }
 
 // grace returns the seconds to ask for now, or nil for the pod's own. It is never
 // cut to zero, which would remove the pod without waiting for the kubelet.
-func (s settings) grace(pod *corev1.Pod) *int64 {
+func (s *settings) grace(pod *corev1.Pod) *int64 {
 	seconds := s.fullGrace(pod)
 	if !s.Deadline.IsZero() {
 		from := time.Now()
@@ -55,3 +55,30 @@ func (s settings) grace(pod *corev1.Pod) *int64 {
 	}
 	return nil
 }
+
+// noGraceLeft reports whether pod is deleted with no grace left, so that only finalizers keep it.
+func noGraceLeft(pod *corev1.Pod) bool {
+	return pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
+}
+
+// deregisteredAt returns when load balancers are taken to have let go of a node cordoned at since.
+func (s *settings) deregisteredAt(since time.Time) time.Time {
+	if s.LoadBalancerDelay == 0 || since.IsZero() {
+		return time.Time{}
+	}
+	at := since.Add(s.LoadBalancerDelay + time.Second) // the mark's time is rounded down
+	if !s.Deadline.IsZero() {
+		at = earliest(at, s.Deadline.Add(-deadlineMargin))
+	}
+	return at
+}
+
+// earliest returns the earlier of two times, where zero means never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
+
+func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -12,7 +12,9 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/request/kubereq"
 )
 
 // The steps that this package reports, besides the root package's. While a drain
@@ -30,7 +32,7 @@ var (
 	// ErrRefused is a pod that the options don't allow to be removed, such as one with no controller.
 	ErrRefused = errors.New("refusing to remove pods")
 	// ErrReplaced is a Node that has the expected name, but another UID or provider ID.
-	ErrReplaced = errors.New("another node has taken the name")
+	ErrReplaced = kubenode.ErrReplaced
 	// ErrNotCordoned is a node whose cordon is missing, has run out, or is no longer the caller's.
 	ErrNotCordoned = errors.New("the node is not cordoned by this caller")
 	// ErrDoomed is a node that was cordoned with [DrainOptions.Doomed].
@@ -72,20 +74,20 @@ const (
 )
 
 // Manager drains the nodes of one cluster. It is safe for concurrent use, and
-// should be shared: drains that overlap in time use one watch on disruption
-// budgets, which the last of them stops, and take turns at each budget.
+// should be shared: drains that overlap in time use one watch on
+// PodDisruptionBudgets, which the last of them stops, and take turns at each budget.
 type Manager struct {
 	client   kubernetes.Interface
 	observer observe.Observer
 	requests *semaphore.Weighted
-	budgets  sharedTracker
+	pdbs     pdbWatch
 }
 
 // New returns a Manager. It makes no request.
 func New(client kubernetes.Interface, opts ...func(*Options)) *Manager {
 	o := check.Options(opts)
 	return &Manager{
-		client:   client,
+		client:   kubereq.Client(client),
 		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 		requests: semaphore.NewWeighted(requestsPerManager),
 	}

@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/remedy"
 )
@@ -25,21 +27,36 @@ const (
 	fieldDoomed mark.Field = "doomed" // "true", or absent
 )
 
-// part is one of the changes that make up a cordon.
-type part string
+// parts is a set of the changes that make up a cordon.
+type parts uint8
 
 const (
-	partCordon part = "cordon"
-	partLabel  part = "label"
-	partTaint  part = "taint"
+	partCordon parts = 1 << iota
+	partLabel
+	partTaint
 )
+
+// partNames is what a mark calls each part, by bit.
+func partNames() []string { return []string{"cordon", "label", "taint"} }
+
+func (p parts) has(part parts) bool { return p&part != 0 }
+
+// pick returns the items, one for each bit, of the parts in p.
+func (p parts) pick(items []string) (picked []string) {
+	for bit, item := range items {
+		if p.has(1 << bit) {
+			picked = append(picked, item)
+		}
+	}
+	return picked
+}
 
 // cordonMark is a cordon's mark.
 type cordonMark struct {
 	attempt  string
 	deadline time.Time // zero if held
 	key      string
-	added    []part
+	added    parts
 	since    time.Time
 	doomed   bool
 }
@@ -63,11 +80,14 @@ func (c *cordonMark) String() string {
 	if c.doomed {
 		m = m.With(fieldDoomed, "true")
 	}
-	var added []string
-	for _, p := range slices.Compact(slices.Sorted(slices.Values(c.added))) {
-		added = append(added, string(p))
+	return m.With(fieldAdded, strings.Join(c.added.pick(partNames()), "+")).String()
+}
+
+func (c *cordonMark) state() belay.MarkState {
+	if c.doomed {
+		return belay.MarkHeld
 	}
-	return m.With(fieldAdded, strings.Join(added, "+")).String()
+	return c.mark().State()
 }
 
 // readCordonMark returns the node's mark, or nil if it has none or it is unreadable.
@@ -89,31 +109,62 @@ func readCordonMark(node *corev1.Node) (*cordonMark, error) {
 		since: time.Unix(since, 0).UTC(), doomed: m.Fields[fieldDoomed] != "",
 	}
 	for name := range strings.FieldsFuncSeq(m.Fields[fieldAdded], func(r rune) bool { return r == '+' }) {
-		if p := part(name); p != partCordon && p != partLabel && p != partTaint {
+		bit := slices.Index(partNames(), name)
+		if bit < 0 {
 			return nil, fmt.Errorf("%w: unknown change %q", mark.ErrUnreadable, name)
 		}
-		c.added = append(c.added, part(name))
+		c.added |= 1 << bit
 	}
-	if cordonedByOther(node) { // ours was lifted by hand, and the mark has outlived it
-		c.added = slices.DeleteFunc(c.added, func(p part) bool { return p == partCordon })
+	if kubenode.SetByOther(node, "spec", "unschedulable") { // ours was lifted by hand, and the mark has outlived it
+		c.added &^= partCordon
 	}
 	return c, nil
 }
 
 // liftCommand returns the commands that remove the given parts, and then the mark.
-func liftCommand(node string, added []part) string {
-	var commands []string
-	for _, p := range added {
-		switch p {
-		case partCordon:
-			commands = append(commands, remedy.Command("kubectl", "uncordon", node))
-		case partLabel:
-			commands = append(commands, remedy.Command("kubectl", "label", "node", node, corev1.LabelNodeExcludeBalancers+"-"))
-		case partTaint:
-			commands = append(commands, remedy.Command("kubectl", "taint", "node", node, TaintKey+"-"))
-		}
-	}
+func liftCommand(node string, added parts) string {
+	commands := added.pick([]string{
+		remedy.Command("kubectl", "uncordon", node),
+		remedy.Command("kubectl", "label", "node", node, corev1.LabelNodeExcludeBalancers+"-"),
+		remedy.Command("kubectl", "taint", "node", node, TaintKey+"-"),
+	})
 	return strings.Join(append(commands, remedy.Command("kubectl", "annotate", "node", node, opCordon.Annotation()+"-")), "; ")
 }
 
 func describeCommand(node string) string { return remedy.Command("kubectl", "describe", "node", node) }
+
+// Mark describes the record that belay keeps on a Node beside its cordon.
+type Mark struct {
+	belay.Mark
+	// Since is when the cordon, its taint or its label was last added.
+	Since  time.Time `json:"since,omitzero"`
+	Doomed bool      `json:"doomed,omitempty"`
+	// Cordoned is false if somebody has uncordoned the node and left the mark.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// Remedy is a shell command that lifts the cordon or, if the mark is unreadable, shows it.
+	Remedy string `json:"remedy,omitempty"`
+
+	key string
+}
+
+// HasKey reports whether the cordon was made with the given [DrainOptions.Key], which is not empty.
+func (m Mark) HasKey(key string) bool { return key != "" && m.key == digest(key) }
+
+// ReadMark describes the mark that node carries. It is zero if there is none. It makes no request.
+func ReadMark(node *corev1.Node) Mark {
+	if node == nil {
+		return Mark{}
+	}
+	c, err := readCordonMark(node)
+	switch {
+	case err != nil:
+		unreadable := belay.Mark{State: belay.MarkUnreadable, Problem: err.Error()}
+		return Mark{Mark: unreadable, Cordoned: node.Spec.Unschedulable, Remedy: describeCommand(node.Name)}
+	case c == nil:
+		return Mark{}
+	}
+	return Mark{
+		Mark: belay.Mark{State: c.state(), Deadline: c.deadline}, Since: c.since, Doomed: c.doomed,
+		Cordoned: node.Spec.Unschedulable, Remedy: liftCommand(node.Name, c.added), key: c.key,
+	}
+}

@@ -14,44 +14,33 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/request"
 )
 
 // nodeDrain is one call's work on one node. Only one goroutine uses it at a time.
 type nodeDrain struct {
-	m  *Manager
-	op *observe.Op
-	o  settings // its UID and ProviderID are filled in by the first read
+	manager *Manager
+	op      *observe.Op
+	options *settings
 
-	name    string
-	attempt string
-	// node is the Node as last seen. It is nil before the first read, and once gone.
-	node *corev1.Node
-	// fresh says that node was just read, so that the next write need not read it again.
-	fresh bool
-	gone  bool
-	// since is when our cordon was made, once it has been seen.
-	since time.Time
-
-	writes  writes
-	pods    podSet
-	volumes volumes
+	node     liveNode
+	cordoner cordoner
+	pods     podSet
+	volumes  volumes
 }
 
-func nodeResource(name string) belay.Resource { return belay.Resource{Kind: belay.KindNode, ID: name} }
-
-func (j *nodeDrain) cordonResource() belay.Resource {
-	return belay.Resource{Kind: belay.KindCordon, ID: j.name}
-}
-
-// begin checks a call's input and starts reporting. The job is usable for that even on an error.
+// begin checks a call's input and starts reporting. The result is usable for that even on an error.
 func (m *Manager) begin(ctx context.Context, name, node string, o DrainOptions) (context.Context, *nodeDrain, error) {
-	j := &nodeDrain{m: m, name: check.Name(node), attempt: mark.New(opCordon, 0).Attempt}
-	ctx, j.op = m.observer.Begin(ctx, name, nodeResource(j.name), o.OnEvent)
-	var err error
-	j.o, err = newSettings(o)
-	return ctx, j, cmp.Or(m.validate(j.name), err)
+	s, err := newSettings(o)
+	d := &nodeDrain{manager: m, options: s}
+	d.node = liveNode{Ref: kubenode.Ref{Name: check.Name(node), UID: s.UID, ProviderID: s.ProviderID}, client: m.client}
+	ctx, d.op = m.observer.Begin(ctx, name, d.node.resource(belay.KindNode), o.OnEvent)
+	d.cordoner = cordoner{op: d.op, options: s, node: &d.node, attempt: mark.New(opCordon, 0).Attempt}
+	d.pods = podSet{op: d.op, options: s, node: d.node.Name, present: map[podID]*trackedPod{}, daemonSets: map[string]bool{}}
+	return ctx, d, cmp.Or(m.validate(d.node.Name), err)
 }
 
 func (m *Manager) validate(node string) error {
@@ -68,33 +57,107 @@ func (m *Manager) validate(node string) error {
 
 // step runs do as a call of its own that undoes nothing, and names what a failure leaves.
 func (m *Manager) step(ctx context.Context, name, node string, opts []func(*DrainOptions), do func(context.Context, *nodeDrain) (belay.Progress, error)) (_ Status, err error) {
-	ctx, j, err := m.begin(ctx, name, node, check.Options(opts))
-	defer j.op.End(ctx, &err)
+	ctx, d, err := m.begin(ctx, name, node, check.Options(opts))
+	defer d.op.End(ctx, &err)
 	var progress belay.Progress
 	if err == nil {
-		progress, err = do(ctx, j)
+		progress, err = do(ctx, d)
 	}
-	status := Status{Report: j.report(), Changed: j.writes.confirmed || j.pods.removed() > 0}
+	status := Status{Report: d.report(), Changed: d.cordoner.patched == request.Applied || d.pods.count((*trackedPod).touched) > 0}
 	switch {
 	case err == nil:
 		status.Progress = progress
-	case j.writes.sent:
-		err = &belay.Error{Op: j.op.String(), Cause: err, Left: []belay.Leftover{j.unknownCordon()}}
+	case d.cordoner.patched != request.NotApplied:
+		err = &belay.Error{Op: d.op.String(), Cause: err, Left: []belay.Leftover{{
+			Resource: d.node.resource(belay.KindCordon), State: belay.LeftUnknown,
+			Reason: errors.New("a patch of the node got no clear answer"), Remedy: describeCommand(d.node.Name),
+		}}}
 	case status.Changed:
-		err = &belay.Error{Op: j.op.String(), Cause: err}
+		err = &belay.Error{Op: d.op.String(), Cause: err}
 	}
 	return status, err
 }
 
-var errUnanswered = errors.New("a patch of the node got no clear answer")
-
-func (j *nodeDrain) unknownCordon() belay.Leftover {
-	return belay.Leftover{Resource: j.cordonResource(), State: belay.LeftUnknown, Reason: errUnanswered, Remedy: describeCommand(j.name)}
+// cordonStep is a step that needs only the cordoner, and is done when it succeeds.
+func (m *Manager) cordonStep(ctx context.Context, name, node string, opts []func(*DrainOptions), do func(context.Context, *cordoner) error) (Status, error) {
+	return m.step(ctx, name, node, opts, func(ctx context.Context, d *nodeDrain) (belay.Progress, error) {
+		return belay.Progress{Done: true}, do(ctx, &d.cordoner)
+	})
 }
 
-func (j *nodeDrain) report() Report {
+// list reads the live pods and then the live Node. In that order, pods of a
+// later node with the same name can't pass for this one's.
+func (d *nodeDrain) list(ctx context.Context) (pods []*corev1.Pod, err error) {
+	if pods, d.pods.version, err = kubenode.Pods(d.manager.client, d.node.Name).List(ctx); err != nil {
+		return nil, err
+	}
+	return pods, d.node.read(ctx)
+}
+
+// record takes in a list of the pods, and looks up the volumes of those that stay.
+func (d *nodeDrain) record(ctx context.Context, pods []*corev1.Pod) (err error) {
+	d.pods.listed(ctx, pods)
+	d.pods.refresh()
+	if d.options.WaitForVolumes && !d.node.gone && len(d.node.last.Status.VolumesAttached) > 0 {
+		d.volumes, err = d.volumes.lookUp(ctx, d.manager.client, d.pods.stayingClaims())
+	}
+	return err
+}
+
+func (d *nodeDrain) readLive(ctx context.Context) error {
+	pods, err := d.list(ctx)
+	if err != nil {
+		return err
+	}
+	return d.record(ctx, pods)
+}
+
+// snapshot returns what [decide] needs, but for the PodDisruptionBudgets.
+func (d *nodeDrain) snapshot(began time.Time) snapshot {
+	d.pods.refresh()
+	return snapshot{
+		now: time.Now(), began: began, deregisteredAt: d.options.deregisteredAt(d.cordoner.since),
+		options: d.options, pods: d.pods.all, unreachable: d.node.unreachable(), room: requestsPerNode,
+	}
+}
+
+// drained reports whether nothing is left to wait for, as last seen.
+func (d *nodeDrain) drained() bool { return d.pods.empty() && len(d.blockers()) == 0 }
+
+// attachedVolumes returns the volumes to wait for, once the pods have gone.
+func (d *nodeDrain) attachedVolumes() []string {
+	if !d.options.WaitForVolumes || d.node.last == nil || !d.pods.empty() {
+		return nil
+	}
+	return d.volumes.attached(d.node.last)
+}
+
+func (d *nodeDrain) blockers() (blockers Blockers) {
+	node := d.node.resource(belay.KindNode)
+	if until := d.options.deregisteredAt(d.cordoner.since); time.Now().Before(until) {
+		message := "leaving load balancers until " + timestamp(until)
+		blockers = append(blockers, Blocker{Resource: node, Reason: BlockedLoadBalancers, Message: message})
+	}
+	if attached := d.attachedVolumes(); len(attached) > 0 {
+		message := "volumes are still attached: " + strings.Join(attached, ", ")
+		blockers = append(blockers, Blocker{Resource: node, Reason: BlockedVolumes, Message: message, Volumes: attached})
+	}
+	return append(blockers, d.pods.blockers()...)
+}
+
+// reportWait reports what the drain waits for, and returns it.
+func (d *nodeDrain) reportWait(ctx context.Context) Blockers {
+	blockers, message := d.blockers(), "removing pods"
+	if len(blockers) > 0 {
+		message = "waiting for " + blockers.String()
+	}
+	d.pods.emit(ctx, belay.Event{Step: belay.StepWait, Message: message, Detail: blockers})
+	return blockers
+}
+
+func (d *nodeDrain) report() Report {
 	return Report{
-		Node: j.name, UID: j.o.UID, ProviderID: j.o.ProviderID, NodeGone: j.gone, DryRun: j.o.DryRun,
-		Pods: j.pods.report(), Blockers: j.blockers(),
+		Node: d.node.Name, UID: d.node.UID, ProviderID: d.node.ProviderID, NodeGone: d.node.gone, DryRun: d.options.DryRun,
+		Pods: d.pods.report(), Blockers: d.blockers(),
 	}
 }

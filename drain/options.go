@@ -135,7 +135,7 @@ type settings struct {
 	selector labels.Selector
 }
 
-func newSettings(o DrainOptions) (settings, error) {
+func newSettings(o DrainOptions) (*settings, error) {
 	o.UID, o.ProviderID = types.UID(strings.TrimSpace(string(o.UID))), strings.TrimSpace(o.ProviderID)
 	o.Force, o.DaemonSets = check.Name(o.Force), check.Name(o.DaemonSets)
 	timeout, forceAfter := 30*time.Minute, 5*time.Minute
@@ -160,7 +160,7 @@ func newSettings(o DrainOptions) (settings, error) {
 	if bad != nil {
 		err = errors.Join(err, errclass.Invalid("PodSelector", fmt.Sprintf("%q: %v", o.PodSelector, bad)))
 	}
-	return settings{o, selector}, err
+	return &settings{o, selector}, err
 }
 
 // longest stands in for "for ever", so that sums of durations don't overflow.

@@ -7,6 +7,9 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay/belay/internal/kubenode"
 )
 
 const (
@@ -21,10 +24,11 @@ const (
 	retryQuiet = 30 * time.Second
 )
 
-// pdb lets evictions through one budget, as many as it allows and one after
-// another: simultaneous ones conflict in the API server, which then sleeps on them.
-// Its tracker's lock guards it.
+// pdb is what we know of one PodDisruptionBudget. It lets through as many evictions as
+// the budget allows, one after another: simultaneous ones conflict in the API server,
+// which then sleeps on them.
 type pdb struct {
+	key types.NamespacedName
 	// budget is nil if it is known only from a refusal.
 	budget   *policyv1.PodDisruptionBudget
 	selector labels.Selector
@@ -40,14 +44,6 @@ type pdb struct {
 	moved bool
 	// last is the time of the last status or answer.
 	last time.Time
-	// said is the last answer of blocker, which every waiting pod asks for at every change.
-	said *Blocker
-	// waiting holds the wakeups of the drains to wake on any change.
-	waiting map[chan<- struct{}]bool
-}
-
-func newPDB() *pdb {
-	return &pdb{selector: labels.Nothing(), waiting: map[chan<- struct{}]bool{}}
 }
 
 func (g *pdb) update(budget *policyv1.PodDisruptionBudget) {
@@ -59,14 +55,16 @@ func (g *pdb) update(budget *policyv1.PodDisruptionBudget) {
 		selector = labels.Nothing() // as the API server has it
 	}
 	g.budget, g.selector, g.refused, g.moved, g.last = budget, selector, false, true, time.Now()
-	g.wake()
 }
 
-func (g *pdb) wake() {
-	for wakeup := range g.waiting {
-		signal(wakeup)
+// withEviction returns the state after one more eviction is sent.
+func (g *pdb) withEviction(now time.Time) pdb {
+	next := *g
+	if g.inFlight == 0 && g.spent() { // a probe
+		next.unseen = 0
 	}
-	clear(g.waiting)
+	next.inFlight, next.unseen, next.sent, next.moved = next.inFlight+1, next.unseen+1, now, false
+	return next
 }
 
 // allowed returns how many evictions the budget's status allows, whatever we have sent since.
@@ -80,21 +78,14 @@ func (g *pdb) allowed() int32 {
 // spent reports whether an eviction would be refused now, as far as we know.
 func (g *pdb) spent() bool { return g.refused || (g.budget != nil && g.allowed() <= g.unseen) }
 
-// retryAt returns when to send an eviction though no news has come: to probe a
-// spent budget, or to pass one that has stalled. Zero means that time won't help.
+// retryAt returns when to send an eviction though no update has come: to pass one that
+// has stalled, or to probe a spent budget. Zero means that time won't help.
 func (g *pdb) retryAt(blind bool) time.Time {
-	switch {
-	case g.spent() && g.inFlight == 0:
-		return g.probeAt(blind)
-	case !g.spent() && g.inFlight > 0 && g.budget != nil:
+	switch spent := g.spent(); {
+	case !spent && g.inFlight > 0 && g.budget != nil:
 		return g.sent.Add(stallAfter)
-	}
-	return time.Time{}
-}
-
-// probeAt returns when to try a spent budget anyway.
-func (g *pdb) probeAt(blind bool) time.Time {
-	switch {
+	case !spent || g.inFlight > 0:
+		return time.Time{}
 	case !g.refused && g.allowed() > 0:
 		return g.last.Add(echoWithin)
 	case blind || g.budget == nil || g.allowed() > 0:
@@ -105,7 +96,7 @@ func (g *pdb) probeAt(blind bool) time.Time {
 
 // exempts reports whether the budget lets an unready pod go without spending anything.
 func (g *pdb) exempts(pod *corev1.Pod) bool {
-	if ready(pod) {
+	if kubenode.PodReady(pod) {
 		return false
 	}
 	policy, status := g.budget.Spec.UnhealthyPodEvictionPolicy, g.budget.Status
@@ -123,9 +114,36 @@ func (g *pdb) numbers() Budget {
 	}
 }
 
-func (g *pdb) blocker() *Blocker {
-	if numbers := g.numbers(); g.said == nil || g.said.Budgets[0] != numbers {
-		g.said = &Blocker{Reason: BlockedBudget, Budgets: []Budget{numbers}, Message: "blocked by " + numbers.String()}
+// pdbSet is the PodDisruptionBudgets, as far as they are known.
+type pdbSet struct {
+	byName map[string]map[string]*pdb // by namespace and name
+	// listed holds the namespaces whose first list has succeeded or failed, or "" for all.
+	listed map[string]bool
+	dueBy  time.Time // when to stop waiting for a watch's first list
+	err    error     // why the set is not being kept up to date
+}
+
+// covering returns the budgets that p's eviction must pass.
+func (s pdbSet) covering(p *trackedPod) (pdbs []*pdb) {
+	for _, g := range s.byName[p.Namespace] {
+		if g.selector.Matches(labels.Set(p.pod.Labels)) {
+			pdbs = append(pdbs, g)
+		}
 	}
-	return g.said
+	if len(pdbs) == 1 && pdbs[0].exempts(p.pod) {
+		return nil
+	}
+	// Ready pods that one budget has refused share its fate, so one can try for all.
+	if g := s.byName[p.Namespace][p.refusedBy()]; len(pdbs) == 0 && g != nil && kubenode.PodReady(p.pod) {
+		return []*pdb{g}
+	}
+	return pdbs
+}
+
+// refusedBy returns the name of the budget that refused p's last eviction, or "".
+func (p *trackedPod) refusedBy() string {
+	if p.lastBlocker == nil || len(p.lastBlocker.Budgets) != 1 {
+		return ""
+	}
+	return p.lastBlocker.Budgets[0].Name
 }

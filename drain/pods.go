@@ -3,6 +3,7 @@ package drain
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/kubenode"
+	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
 
@@ -29,17 +32,20 @@ type trackedPod struct {
 	pod *corev1.Pod // nil once gone
 	// replacement is a DaemonSet's pod that stands in for one already evicted.
 	replacement bool
+	// waitFor is whether [DrainOptions.WaitFor] holds for it.
+	waitFor bool
 
-	inFlight bool // a request for it is in flight
+	inFlight bool // a request for it has no answer yet
 	// accepted is the kinds of request that were accepted for it.
 	accepted []requestKind
 	// unanswered is what the last request did, if it got through unseen.
 	unanswered Outcome
-	// lastBlocker is why the last request failed, or why the first is put off.
+	// lastBlocker is why lastRequest failed, or why the first is put off. The next waits until notBefore.
 	lastBlocker *Blocker
+	lastRequest requestKind
 	notBefore   time.Time
 	pauses      *poll.Backoff
-	// blocker is why it is still there, if that has been worked out.
+	// blocker is why it is still there, if that has been decided.
 	blocker *Blocker
 	// reported is the reason that the last event gave.
 	reported BlockReason
@@ -51,151 +57,209 @@ func (p *trackedPod) awaited() bool { return !p.Gone && p.Action != ActionSkip }
 // leaving reports whether p is on its way out.
 func (p *trackedPod) leaving() bool { return len(p.accepted) > 0 || p.pod.DeletionTimestamp != nil }
 
-// blockage returns p's blocker, which other pods may share, as the caller's own copy.
-func (p *trackedPod) blockage() Blocker {
+// touched reports whether the call has removed p, or may have.
+func (p *trackedPod) touched() bool { return p.Outcome != OutcomeUntouched }
+
+// aheadOfWatch reports whether p's removal was accepted, and does not show yet.
+func (p *trackedPod) aheadOfWatch() bool {
+	return p.awaited() && p.leaving() && p.pod.DeletionTimestamp == nil
+}
+
+// ownBlocker returns p's blocker, which other pods may share, as the caller's own copy.
+func (p *trackedPod) ownBlocker() Blocker {
 	b := *p.blocker
 	b.Resource, b.Budgets = p.resource(), slices.Clone(b.Budgets)
+	if p.blocker == stopping && p.pod.DeletionTimestamp != nil {
+		b.Message += ", with grace until " + timestamp(p.pod.DeletionTimestamp.Time)
+	}
 	return b
 }
 
 func (p *trackedPod) set(v verdict) { p.Action, p.Reason, p.Message = v.action, v.reason, v.message }
 
-// podSet is every pod that a job has seen on its node.
+// backOff puts off the next request for p by a growing pause, and at least by hint.
+func (p *trackedPod) backOff(hint time.Duration) {
+	if p.pauses == nil {
+		p.pauses = poll.NewBackoff(p.resource().Name(), time.Second, 15*time.Second)
+	}
+	p.notBefore = time.Now().Add(max(p.pauses.Next(), hint))
+}
+
+// podSet is every pod that a call has seen on its node.
 type podSet struct {
-	// stateless is true in a step, which does not know what earlier steps evicted.
-	stateless bool
+	op      *observe.Op
+	options *settings
+	node    string
+
 	// version is the resource version of the last list.
 	version string
 	all     []*trackedPod // in the order first seen
 	present map[podID]*trackedPod
-	// asked is true once any pod was asked to leave, and daemons holds the DaemonSets of those that were.
-	asked   bool
-	daemons map[string]bool
+	// asked is true once the call has asked any pod to leave, and daemonSets holds the owners of those that have one.
+	asked      bool
+	daemonSets map[string]bool
+	// evictingSince is when earlier calls may have begun to evict, or zero if none has.
+	evictingSince time.Time
 }
 
-// listed brings the podSet up to date with a whole list.
-func (j *nodeDrain) listed(ctx context.Context, pods []*corev1.Pod) {
+// listed takes in a whole list.
+func (s *podSet) listed(ctx context.Context, pods []*corev1.Pod) {
 	there := make(map[podID]bool, len(pods))
 	for _, pod := range pods {
 		there[idOf(pod)] = true
-		j.changed(ctx, pod, false)
+		s.changed(ctx, pod, false)
 	}
-	for _, p := range j.pods.all {
+	for _, p := range s.all {
 		if !p.Gone && !there[idOf(p.pod)] {
-			j.changed(ctx, p.pod, true)
+			s.changed(ctx, p.pod, true)
 		}
 	}
 }
 
-// changed brings the podSet up to date with one pod.
-func (j *nodeDrain) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
-	p := j.pods.present[idOf(pod)]
-	gone = gone || pod.Spec.NodeName != j.name
-	switch {
+// changed takes in one pod.
+func (s *podSet) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
+	p := s.present[idOf(pod)]
+	switch gone = gone || pod.Spec.NodeName != s.node; {
 	case p == nil && gone:
-		return
 	case p == nil:
-		p = j.admit(pod)
+		s.add(pod)
 	case gone:
-		delete(j.pods.present, idOf(pod))
-		p.Gone, p.pod, p.blocker = true, nil, nil
+		delete(s.present, idOf(pod))
+		p.Gone, p.pod = true, nil
+		if s.reassess(p); p.Action != ActionSkip {
+			s.emit(ctx, belay.Event{Step: StepGone, Resource: p.resource(), Message: "gone", Detail: p.Pod})
+		}
 	default:
 		p.pod = pod
-		if !p.leaving() && !p.inFlight {
-			p.set(j.o.classify(pod, p.replacement))
-		} else if p.Action == ActionRefuse {
-			p.set(j.o.classifyByLoss(pod))
-		}
+		s.reassess(p)
 	}
-	if p.Outcome == OutcomeUnknown && (gone || pod.DeletionTimestamp != nil) {
+}
+
+func (s *podSet) add(pod *corev1.Pod) {
+	p := &trackedPod{Pod: Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Outcome: OutcomeUntouched}, pod: pod}
+	if owner := kubenode.DaemonSetOf(pod); owner != "" {
+		p.replacement = s.daemonSets[owner] || (!s.evictingSince.IsZero() && pod.CreationTimestamp.After(s.evictingSince))
+	}
+	p.set(s.options.classify(pod, p.replacement))
+	if s.asked {
+		// It tolerates the cordon or names the node. Evicting each replacement at once would be a storm.
+		p.notBefore, p.lastBlocker = time.Now().Add(askLater), returning
+	}
+	s.all, s.present[idOf(pod)] = append(s.all, p), p
+}
+
+// reassess brings p's plan and outcome in line with the pod as last seen.
+func (s *podSet) reassess(p *trackedPod) {
+	if p.Outcome == OutcomeUnknown && (p.Gone || p.leaving()) {
 		p.Outcome = p.unanswered
 	}
-	if gone && p.Action != ActionSkip {
-		j.emit(ctx, belay.Event{Step: StepGone, Resource: p.resource(), Message: "gone", Detail: p.Pod})
+	switch {
+	case p.Gone:
+	case !p.leaving() && !p.inFlight:
+		p.set(s.options.classify(p.pod, p.replacement))
+	case p.Action == ActionRefuse:
+		p.set(s.options.classifyByLoss(p.pod))
 	}
 }
 
-func (j *nodeDrain) admit(pod *corev1.Pod) *trackedPod {
-	p := &trackedPod{Pod: Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Outcome: OutcomeUntouched}, pod: pod}
-	if owner := daemonSet(pod); owner != "" {
-		p.replacement = j.pods.daemons[owner] || (j.pods.stateless && !j.since.IsZero() && pod.CreationTimestamp.After(j.since))
+// refresh does what depends on the clock: it asks WaitFor, and stops waiting for pods that are as gone as they need to be.
+func (s *podSet) refresh() {
+	limit := s.options.SkipTerminatingAfter
+	for p := range s.awaited {
+		switch {
+		case p.pod.DeletionTimestamp == nil:
+			p.waitFor = s.options.WaitFor != nil && !kubenode.PodFinished(p.pod) && s.options.WaitFor(p.pod)
+		case p.Reason == ReasonFinished && len(p.pod.Finalizers) > 0:
+			p.set(verdict{ActionSkip, ReasonFinished, "it has finished, and only its finalizers keep it"})
+		case limit > 0 && time.Since(p.pod.DeletionTimestamp.Time) >= limit:
+			p.set(verdict{ActionSkip, ReasonTerminating, fmt.Sprintf("its grace period ended over %s ago", limit)})
+		}
 	}
-	p.set(j.o.classify(pod, p.replacement))
-	if j.pods.asked {
-		// It tolerates the cordon or names the node. Evicting each replacement at once would be a storm.
-		p.notBefore = time.Now().Add(askLater)
-		p.lastBlocker = &Blocker{Reason: BlockedReturning, Message: "it landed despite the cordon, and its controller may keep putting it back"}
-	}
-	if j.pods.present == nil {
-		j.pods.present, j.pods.daemons = map[podID]*trackedPod{}, map[string]bool{}
-	}
-	j.pods.all, j.pods.present[idOf(pod)] = append(j.pods.all, p), p
-	return p
 }
 
-// emit reports an event with the count of pods that have gone.
-func (j *nodeDrain) emit(ctx context.Context, e belay.Event) {
-	e.Done, e.Total = j.pods.progress()
-	j.op.Emit(ctx, e)
+// asking notes that p is being asked to leave, so that what comes in its place is recognised.
+func (s *podSet) asking(p *trackedPod) {
+	s.asked, s.daemonSets[kubenode.DaemonSetOf(p.pod)] = true, true
 }
 
-func (r *podSet) progress() (gone, total int) {
-	for _, p := range r.all {
-		if p.Action != ActionSkip {
-			total++
-			if p.Gone {
-				gone++
+// block records a decision's blockers, and reports those that are new.
+func (s *podSet) block(ctx context.Context, blockers []*Blocker) {
+	for i, b := range blockers {
+		if p := s.all[i]; b != nil {
+			if p.blocker = b; !b.routine() && p.reported != b.Reason {
+				p.reported = b.Reason
+				s.emit(ctx, belay.Event{Step: StepBlocked, Resource: p.resource(), Message: b.Message, Detail: p.ownBlocker()})
 			}
 		}
 	}
-	return gone, total
 }
 
-func (r *podSet) removed() (n int) {
-	for _, p := range r.all {
-		if p.Outcome != OutcomeUntouched {
+// emit reports an event with the count of pods that have gone.
+func (s *podSet) emit(ctx context.Context, e belay.Event) {
+	e.Total = s.count(func(p *trackedPod) bool { return p.Action != ActionSkip })
+	e.Done = e.Total - s.count((*trackedPod).awaited)
+	s.op.Emit(ctx, e)
+}
+
+// awaited yields the pods that the drain waits for.
+func (s *podSet) awaited(yield func(*trackedPod) bool) {
+	for _, p := range s.all {
+		if p.awaited() && !yield(p) {
+			return
+		}
+	}
+}
+
+func (s *podSet) empty() bool { return !slices.ContainsFunc(s.all, (*trackedPod).awaited) }
+
+func (s *podSet) count(match func(*trackedPod) bool) (n int) {
+	for _, p := range s.all {
+		if match(p) {
 			n++
 		}
 	}
 	return n
 }
 
-// spared counts the pods that were to be removed, and that the job did not touch.
-func (r *podSet) spared() (n int) {
-	for _, p := range r.all {
-		if p.Outcome == OutcomeUntouched && p.Action != ActionSkip {
-			n++
+// stayingClaims returns the PersistentVolumeClaims of the pods that stay.
+func (s *podSet) stayingClaims() (claims []types.NamespacedName) {
+	for _, p := range s.all {
+		if !p.Gone && !p.awaited() {
+			claims = append(claims, claimsOf(p.pod)...)
 		}
 	}
-	return n
+	return claims
 }
 
-func (r *podSet) needBudgets() bool {
-	return slices.ContainsFunc(r.all, func(p *trackedPod) bool { return p.awaited() && p.Action == ActionEvict && !p.leaving() })
+// blockers returns what holds up each pod, with routine waits last.
+func (s *podSet) blockers() Blockers {
+	var unusual, routine Blockers
+	for p := range s.awaited {
+		if p.blocker.routine() {
+			routine = append(routine, p.ownBlocker())
+		} else if p.blocker != nil {
+			unusual = append(unusual, p.ownBlocker())
+		}
+	}
+	return append(unusual, routine...)
 }
-
-// refused is a pod as an error names it.
-type refused Pod
-
-func (p refused) String() string { return Pod(p).resource().String() + ": " + p.Message }
 
 // refusal names the pods that the options don't allow to be removed.
-func (r *podSet) refusal() error {
-	var pods []refused
-	for _, p := range r.all {
-		if !p.Gone && p.Action == ActionRefuse {
-			pods = append(pods, refused(p.Pod))
+func (s *podSet) refusal() error {
+	var refused Blockers
+	for p := range s.awaited {
+		if p.Action == ActionRefuse {
+			refused = append(refused, Blocker{Resource: p.resource(), Message: p.Message})
 		}
 	}
-	if len(pods) == 0 {
+	if len(refused) == 0 {
 		return nil
 	}
-	return errclass.Conflict("%w: %s", ErrRefused, summary(pods, "; "))
+	return errclass.Conflict("%w: %s", ErrRefused, refused)
 }
 
-func (r *podSet) report() []Pod {
-	var pods []Pod
-	for _, p := range r.all {
+func (s *podSet) report() (pods []Pod) {
+	for _, p := range s.all {
 		pods = append(pods, p.Pod)
 	}
 	slices.SortStableFunc(pods, func(a, b Pod) int {

@@ -3,11 +3,13 @@ package drain
 import (
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
 	"github.com/belay/belay/internal/undo"
 )
 
@@ -17,87 +19,109 @@ import (
 // node's is [ErrDoomed] too. If somebody has lifted belay's cordon and made their
 // own, and the Node's managed fields show that, theirs stays.
 func (m *Manager) Uncordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
-	return m.step(ctx, "uncordon node", node, opts, func(ctx context.Context, j *nodeDrain) (belay.Progress, error) {
-		return belay.Progress{Done: true}, j.uncordon(ctx, j.mayLift)
+	return m.cordonStep(ctx, "uncordon node", node, opts, func(ctx context.Context, c *cordoner) error {
+		return c.uncordon(ctx, c.mayLift)
 	})
 }
 
-func (j *nodeDrain) mayLift(node *corev1.Node, c *cordonMark) error {
+func (c *cordoner) mayLift(node *corev1.Node, m *cordonMark) error {
 	switch {
-	case c.doomed && node.Spec.Unschedulable:
+	case m.doomed && node.Spec.Unschedulable:
 		return conflict(ErrDoomed)
-	case c.doomed: // somebody has uncordoned it, so it has survived
-	case !j.owns(c) && (c.key != digest(j.o.Key) || c.state() != belay.MarkAbandoned):
-		return conflict(foreign(c))
+	case m.doomed: // somebody has uncordoned it, so it has survived
+	case !c.owns(m) && (m.key != digest(c.options.Key) || m.state() != belay.MarkAbandoned):
+		return conflict(foreign(m))
+	}
+	return nil
+}
+
+// Recover lifts the cordon of an operation that died, as its own undo would
+// have. It reads the Node afresh, and fails with [belay.ErrConflict] unless the
+// mark is [belay.MarkAbandoned]. A Node with no mark is done, and unchanged. It retries
+// for up to UndoTimeout.
+func (m *Manager) Recover(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
+	return m.cordonStep(ctx, "recover node", node, opts, func(ctx context.Context, c *cordoner) error {
+		ctx, cancel := poll.WithTimeout(ctx, c.options.UndoTimeout)
+		defer cancel()
+		return poll.Retry(ctx, c.op, func(ctx context.Context) error { return c.uncordon(ctx, abandoned) })
+	})
+}
+
+func abandoned(_ *corev1.Node, m *cordonMark) error {
+	if state := m.state(); state != belay.MarkAbandoned {
+		return conflict(fmt.Errorf("its cordon is %s, not abandoned", state))
 	}
 	return nil
 }
 
 // uncordon lifts the node's marked cordon, if allowed has no objection.
-func (j *nodeDrain) uncordon(ctx context.Context, allowed func(*corev1.Node, *cordonMark) error) error {
-	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		c, err := readCordonMark(node)
+func (c *cordoner) uncordon(ctx context.Context, allowed func(*corev1.Node, *cordonMark) error) error {
+	err := c.update(ctx, func(node *corev1.Node) (*edit, error) {
+		m, err := readCordonMark(node)
 		if err != nil {
 			return nil, conflict(err)
 		}
-		if c == nil {
-			j.writes.confirmed = j.writes.sent
+		if m == nil {
+			if c.patched == request.MaybeApplied {
+				c.patched = request.Applied
+			}
 			return nil, nil
 		}
-		if err := allowed(node, c); err != nil {
+		if err := allowed(node, m); err != nil {
 			return nil, err
 		}
-		return lift(c, nil), nil
+		return lift(m, nil), nil
 	})
-	if err == nil && j.writes.confirmed {
-		j.op.Step(ctx, StepUncordon, "uncordoned")
+	if err == nil && c.patched == request.Applied {
+		c.op.Step(ctx, StepUncordon, "uncordoned")
 	}
 	return err
 }
 
 // lift returns the edit that takes a cordon back to prior, or with nil removes it.
-func lift(c, prior *cordonMark) *edit {
-	remove := slices.DeleteFunc(slices.Clone(c.added), func(p part) bool {
-		return prior != nil && slices.Contains(prior.added, p)
-	})
-	return &edit{claim: prior, remove: remove}
+func lift(m, prior *cordonMark) *edit {
+	if prior == nil {
+		return &edit{remove: m.added}
+	}
+	return &edit{mark: prior, remove: m.added &^ prior.added}
 }
 
 // undoStep deals with the cordon of a drain that failed.
-func (j *nodeDrain) undoStep() undo.Step {
-	made := j.writes.confirmed
-	step := undo.Step{Resource: j.cordonResource(), Remedy: liftCommand(j.name, j.writes.added), Do: undo.Once(j.takeBack)}
+func (c *cordoner) undoStep() undo.Step {
+	made := c.patched == request.Applied
+	c.node.fresh = false
+	step := undo.Step{Resource: c.node.resource(belay.KindCordon), Remedy: liftCommand(c.node.Name, c.added), Do: undo.Once(c.takeBack)}
 	switch {
-	case j.o.Doomed:
-		step.Remedy = describeCommand(j.name)
+	case c.options.Doomed:
+		step.Remedy = describeCommand(c.node.Name)
 		step.Do = undo.Once(func(context.Context) error { return undo.Leave(belay.LeftKept, ErrDoomed) })
-	case j.o.KeepOnFailure && made:
-		step.Do = undo.Once(j.keep)
+	case c.options.KeepOnFailure && made:
+		step.Do = undo.Once(c.keep)
 	}
 	step.Explain = func(left *belay.Leftover) {
 		if !made {
-			left.State, left.Remedy = belay.LeftUnknown, describeCommand(j.name)
+			left.State, left.Remedy = belay.LeftUnknown, describeCommand(c.node.Name)
 		}
 	}
 	return step
 }
 
 // keep makes the cordon last, if it is still this very attempt's.
-func (j *nodeDrain) keep(ctx context.Context) error {
-	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		switch c, _ := readCordonMark(node); {
-		case c == nil, c.attempt == j.attempt:
-			return j.lasting(node)
-		case c.mark().Held():
-			return nil, j.verifyCordon()
+func (c *cordoner) keep(ctx context.Context) error {
+	err := c.update(ctx, func(node *corev1.Node) (*edit, error) {
+		switch m, _ := readCordonMark(node); {
+		case m == nil, m.attempt == c.attempt:
+			return c.outlast(node)
+		case m.mark().Held():
+			return nil, c.verify()
 		}
 		return nil, undo.ErrNothing // a later attempt answers for it
 	})
 	switch {
-	case j.gone, errors.Is(err, ErrReplaced):
+	case c.node.gone, errors.Is(err, ErrReplaced):
 		return undo.ErrNothing
 	case errors.Is(err, ErrNotCordoned):
-		return j.takeBack(ctx) // there is no cordon of ours to keep, but there may be a mark
+		return c.takeBack(ctx) // there is no cordon of ours to keep, but there may be a mark
 	case err != nil:
 		return err
 	}
@@ -105,49 +129,49 @@ func (j *nodeDrain) keep(ctx context.Context) error {
 }
 
 // takeBack lifts the cordon if it is still this very attempt's.
-func (j *nodeDrain) takeBack(ctx context.Context) error {
+func (c *cordoner) takeBack(ctx context.Context) error {
 	var fenced bool
-	err := j.update(ctx, func(node *corev1.Node) (*edit, error) {
-		c, _ := readCordonMark(node) // an unreadable mark is not ours
-		ours := c != nil && c.attempt == j.attempt
+	err := c.update(ctx, func(node *corev1.Node) (*edit, error) {
+		m, _ := readCordonMark(node) // an unreadable mark is not ours
+		ours := m != nil && m.attempt == c.attempt
 		// Not seeing our patch does not prove that it won't arrive. Any write to
 		// the version that it was conditional on does, so write a bare mark.
-		fenced = !ours && node.ResourceVersion != "" && node.ResourceVersion == j.writes.base
+		fenced = !ours && node.ResourceVersion != "" && node.ResourceVersion == c.base
 		switch {
-		case ours && j.writes.fence != nil && c.String() == j.writes.fence.String():
-			return &edit{claim: j.writes.fenced}, nil
-		case ours && c.doomed:
+		case ours && c.fence != nil && m.String() == c.fence.String():
+			return &edit{mark: c.fenced}, nil
+		case ours && m.doomed:
 			return nil, undo.Leave(belay.LeftKept, ErrDoomed)
 		case ours:
-			return lift(c, j.writes.prior), nil
+			return lift(m, c.prior), nil
 		case fenced:
-			return j.fence(c), nil
-		case c == nil && node.Spec.Unschedulable && j.writes.confirmed && !j.writes.lifting && slices.Contains(j.writes.added, partCordon):
+			return c.fenceOff(m), nil
+		case m == nil && node.Spec.Unschedulable && c.patched == request.Applied && !c.lifting && c.added.has(partCordon):
 			return nil, undo.Leave(belay.LeftUnknown, errors.New("our mark is gone, so the cordon may now be somebody else's"))
 		}
 		return nil, nil
 	})
 	switch {
-	case j.gone, errors.Is(err, ErrReplaced):
+	case c.node.gone, errors.Is(err, ErrReplaced):
 		return undo.ErrNothing
 	case err != nil:
 		return err
 	case fenced:
-		j.writes.base = ""
-		return j.takeBack(ctx)
-	case !j.writes.lifting:
+		c.base = ""
+		return c.takeBack(ctx)
+	case !c.lifting:
 		return undo.ErrNothing
 	}
 	return nil
 }
 
-// fence returns an edit that changes only the mark, for takeBack to reverse.
-func (j *nodeDrain) fence(found *cordonMark) *edit {
-	bare := cordonMark{deadline: deadlineIn(j.o.UndoTimeout), since: j.since}
+// fenceOff returns an edit that changes only the mark, for takeBack to reverse.
+func (c *cordoner) fenceOff(found *cordonMark) *edit {
+	bare := cordonMark{deadline: deadlineIn(c.options.UndoTimeout), since: c.since}
 	if found != nil {
 		bare = *found
 	}
-	bare.attempt = j.attempt
-	j.writes.fence, j.writes.fenced = &bare, found
-	return &edit{claim: &bare}
+	bare.attempt = c.attempt
+	c.fence, c.fenced = &bare, found
+	return &edit{mark: &bare}
 }

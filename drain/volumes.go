@@ -5,11 +5,12 @@ import (
 	"errors"
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/kubeerr"
@@ -19,39 +20,25 @@ import (
 // lists its volume as attached. It is "" for a claim that has none.
 type volumes map[types.NamespacedName]string
 
-// findStayingVolumes looks up the volumes that won't detach, because their pods stay.
-func (j *nodeDrain) findStayingVolumes(ctx context.Context) error {
-	if !j.o.WaitForVolumes || j.gone || len(j.node.Status.VolumesAttached) == 0 {
-		return nil
-	}
+// lookUp returns the volumes that won't detach, because their pods stay. It asks only for those not in v.
+func (v volumes) lookUp(ctx context.Context, client kubernetes.Interface, claims []types.NamespacedName) (volumes, error) {
 	staying := volumes{}
-	for _, p := range j.pods.all {
-		if p.Gone || p.awaited() {
-			continue
-		}
-		for _, claim := range claimsOf(p.pod) {
-			id, known := j.volumes[claim]
-			if !known {
-				var err error
-				if id, err = j.volumeID(ctx, claim); err != nil && !errors.Is(err, belay.ErrNotFound) {
-					return err
-				}
+	for _, claim := range claims {
+		id, known := v[claim]
+		if !known {
+			var err error
+			if id, err = volumeID(ctx, client.CoreV1(), claim); err != nil && !errors.Is(err, belay.ErrNotFound) {
+				return v, err
 			}
-			staying[claim] = id
 		}
+		staying[claim] = id
 	}
-	j.volumes = staying
-	return nil
+	return staying, nil
 }
 
-// volumesInDoubt reports whether the drain waits only for volumes, of which some
-// may belong to a pod that has come to stay since they were looked up.
-func (j *nodeDrain) volumesInDoubt() bool {
-	if slices.ContainsFunc(j.pods.all, (*trackedPod).awaited) || len(j.volumeBlockers()) == 0 {
-		return false
-	}
-	unknown := func(claim types.NamespacedName) bool { _, known := j.volumes[claim]; return !known }
-	return slices.ContainsFunc(j.pods.all, func(p *trackedPod) bool { return !p.Gone && slices.ContainsFunc(claimsOf(p.pod), unknown) })
+// knows reports whether every claim has been looked up.
+func (v volumes) knows(claims []types.NamespacedName) bool {
+	return !slices.ContainsFunc(claims, func(claim types.NamespacedName) bool { _, known := v[claim]; return !known })
 }
 
 func claimsOf(pod *corev1.Pod) []types.NamespacedName {
@@ -67,8 +54,7 @@ func claimsOf(pod *corev1.Pod) []types.NamespacedName {
 	return claims
 }
 
-func (j *nodeDrain) volumeID(ctx context.Context, name types.NamespacedName) (string, error) {
-	core := j.m.core()
+func volumeID(ctx context.Context, core typedcorev1.CoreV1Interface, name types.NamespacedName) (string, error) {
 	claim, err := core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil || claim.Spec.VolumeName == "" {
 		return "", kubeerr.Wrap("get persistentvolumeclaims", err)
@@ -85,25 +71,16 @@ func (j *nodeDrain) volumeID(ctx context.Context, name types.NamespacedName) (st
 	return "", nil
 }
 
-func (j *nodeDrain) volumeBlockers() Blockers {
-	if !j.o.WaitForVolumes || j.node == nil {
-		return nil
-	}
+// attached returns the node's other volumes.
+func (v volumes) attached(node *corev1.Node) (names []string) {
 	staying := map[string]bool{}
-	for _, id := range j.volumes {
+	for _, id := range v {
 		staying["kubernetes.io/csi/"+id] = true
 	}
-	var attached []string
-	for _, v := range j.node.Status.VolumesAttached {
-		if !staying[string(v.Name)] {
-			attached = append(attached, string(v.Name))
+	for _, volume := range node.Status.VolumesAttached {
+		if !staying[string(volume.Name)] {
+			names = append(names, string(volume.Name))
 		}
 	}
-	if len(attached) == 0 {
-		return nil
-	}
-	return Blockers{{
-		Resource: nodeResource(j.name), Reason: BlockedVolumes, Volumes: attached,
-		Message: "volumes are still attached: " + strings.Join(attached, ", "),
-	}}
+	return names
 }

@@ -69,6 +69,12 @@ func All(client kubernetes.Interface) kubewatch.Source[*corev1.Node] {
 	return kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), metav1.ListOptions{})
 }
 
+// Named is the Node of one name, to list or to follow.
+func Named(client kubernetes.Interface, name string) kubewatch.Source[*corev1.Node] {
+	named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+	return kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), named)
+}
+
 // Pods is the pods that are bound to the named Node, to list or to follow.
 func Pods(client kubernetes.Interface, node string) kubewatch.Source[*corev1.Pod] {
 	bound := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}

@@ -10,10 +10,16 @@ import (
 const toBeDeleted = "ToBeDeletedByClusterAutoscaler"
 
 // Ready reports whether the kubelet says that the Node is Ready.
-func Ready(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
+func Ready(node *corev1.Node) bool { return Readiness(node).Status == corev1.ConditionTrue }
+
+// Readiness returns the Node's Ready condition, which is zero if it has none.
+func Readiness(node *corev1.Node) corev1.NodeCondition {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c
+		}
+	}
+	return corev1.NodeCondition{}
 }
 
 // Schedulable reports whether the Node is Ready and takes pods, and nobody is removing it.

@@ -2,11 +2,78 @@ package drain
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
 )
+
+// DrainAll drains several nodes. It cordons them all first, so that no pod moves
+// onto a node that is about to be drained, and then drains
+// [DrainOptions.Parallel] at a time, in the order given. Each node succeeds or is
+// undone by itself, as in [Manager.Drain].
+//
+// A node whose cordon has to be retried holds up the others for 10 seconds, and
+// gets its turn once it is cordoned. Under a Deadline, a node starts out of turn
+// when one of its pods has only its grace period left.
+//
+// It returns a result for each distinct name, and their errors joined. Bad input
+// returns no results, and changes nothing. Filter and WaitFor are called from
+// several goroutines at once.
+func (m *Manager) DrainAll(ctx context.Context, nodes []string, opts ...func(*DrainOptions)) (_ []Result, err error) {
+	o := check.Options(opts)
+	ctx, op := m.observer.Begin(ctx, "drain nodes", belay.Resource{Kind: belay.KindNode}, o.OnEvent)
+	defer op.End(ctx, &err)
+	s, err := newSettings(o)
+	if err != nil {
+		return nil, err
+	}
+	if s.UID != "" || s.ProviderID != "" {
+		return nil, errclass.Invalid("options", "UID and ProviderID name one node, and DrainAll takes several")
+	}
+	o.OnEvent = op.Forward
+	turns, err := m.turns(ctx, nodes, o)
+	if err != nil {
+		return nil, err
+	}
+
+	// One node's turn may end just before the next begins: keep the watch on budgets between them.
+	defer m.pdbs.retain()()
+	b := batch{s, turns, sync.OnceValue(func() time.Time { return time.Now().Add(s.UndoTimeout) })}
+	b.run(ctx)
+
+	var results []Result
+	var errs []error
+	for _, t := range turns {
+		t.op.End(t.ctx, &t.err)
+		results, errs = append(results, Result{t.report(), t.err}), append(errs, t.err)
+	}
+	return results, errors.Join(errs...)
+}
+
+func (m *Manager) turns(ctx context.Context, nodes []string, o DrainOptions) (turns []*turn, _ error) {
+	var names []string
+	seen := map[string]bool{}
+	for _, node := range nodes {
+		name := check.Name(node)
+		if err := m.validate(name); err != nil {
+			return nil, err
+		}
+		if !seen[name] {
+			names, seen[name] = append(names, name), true
+		}
+	}
+	for _, name := range names {
+		ctx, d, _ := m.begin(ctx, "drain node", name, o) // its name and options have been checked
+		turns = append(turns, &turn{nodeDrain: d, ctx: ctx})
+	}
+	return turns, nil
+}
 
 // stragglerWait is how long the cordoned nodes of a batch wait for those whose first try failed.
 const stragglerWait = 10 * time.Second
@@ -23,7 +90,7 @@ type turn struct {
 
 // batch is the work of one [Manager.DrainAll].
 type batch struct {
-	settings
+	*settings
 	turns []*turn
 	// undoBy says when all undoing should be over, once the whole call has ended.
 	undoBy func() time.Time
@@ -102,13 +169,11 @@ func (b batch) drain(group *sync.WaitGroup, prepared <-chan *turn) {
 
 // startBy returns when the first of the node's pods stops waiting for its turn, or zero for never.
 func (t *turn) startBy() (first time.Time) {
-	for _, p := range t.pods.all {
-		if p.awaited() {
-			first = earliest(first, t.o.evictBy(p.pod))
-		}
+	for p := range t.pods.awaited {
+		first = earliest(first, t.options.evictBy(p.pod))
 	}
 	if first.IsZero() { // an empty node needs its turn too, and a pod may have landed before the cordon
-		return t.o.evictBy(&corev1.Pod{})
+		return t.options.evictBy(&corev1.Pod{})
 	}
 	return first
 }

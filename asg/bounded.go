@@ -10,7 +10,7 @@ import (
 	"github.com/belay/belay/internal/errclass"
 )
 
-// callTimeout keeps one hung call from holding a group's turn.
+// callTimeout keeps one hung call from holding a group's lock.
 const callTimeout = 30 * time.Second
 
 // bounded is a client whose every call ends within callTimeout, and whose reads

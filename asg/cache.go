@@ -54,7 +54,7 @@ type Cache struct {
 	store      store
 	refreshing chan struct{} // held by the refresh that is running
 	failure    atomic.Pointer[error]
-	confirming gatherer
+	confirming batcher
 }
 
 // NewCache loads the selected groups once, and fails if it can't. Call

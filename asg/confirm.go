@@ -12,8 +12,8 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
-// gatherTime is how long a confirmation waits for others to share its call.
-const gatherTime = 20 * time.Millisecond
+// batchWindow is how long a confirmation waits for others to share its call.
+const batchWindow = 20 * time.Millisecond
 
 // Confirm is [Cache.Lookup] after asking AWS about this one instance, for a caller
 // about to act on the answer. What it learns shows in the cache at once.
@@ -41,24 +41,24 @@ func (c *Cache) confirm(ctx context.Context, op *observe.Op, ids []string) error
 	if err != nil {
 		return err
 	}
-	// Most confirmations bring no news, and need no new snapshot.
-	if !slices.ContainsFunc(ids, func(id string) bool { return c.Snapshot().news(id, members[id]) != noNews }) {
+	// Most confirmations show no change, and need no new snapshot.
+	if !slices.ContainsFunc(ids, func(id string) bool { return c.Snapshot().transition(id, members[id]) != unchanged }) {
 		return nil
 	}
-	c.store.learn(func(n notes) (departed []string) {
+	c.store.update(func(n overlay) (departed []string) {
 		for _, id := range ids {
-			switch c.Snapshot().news(id, members[id]) {
+			switch c.Snapshot().transition(id, members[id]) {
 			case hasJoined:
 				delete(n.departed, id)
-				n.joined[id] = newNote(members[id])
+				n.joined[id] = newOverride(members[id])
 			case isLeaving:
-				n.leaving[id] = newNote(members[id])
+				n.leaving[id] = newOverride(members[id])
 			case isBack:
 				delete(n.leaving, id)
-				n.joined[id] = newNote(members[id])
+				n.joined[id] = newOverride(members[id])
 			case hasDeparted:
 				departed = append(departed, id)
-			case noNews:
+			case unchanged:
 			}
 		}
 		return departed
@@ -66,20 +66,20 @@ func (c *Cache) confirm(ctx context.Context, op *observe.Op, ids []string) error
 	return nil
 }
 
-// news is how a live answer differs from a snapshot.
-type news int
+// transition is how a live answer differs from a snapshot.
+type transition int
 
 const (
-	noNews news = iota
+	unchanged transition = iota
 	hasJoined
 	isLeaving
 	isBack // from detaching
 	hasDeparted
 )
 
-// news compares the snapshot with an instance as AWS described it, which is zero
+// transition compares the snapshot with an instance as AWS described it, which is zero
 // if it is in no group.
-func (s *Snapshot) news(id string, now Instance) news {
+func (s *Snapshot) transition(id string, now Instance) transition {
 	was, known := s.Instance(id)
 	_, watched := findGroup(s.groups, now.Group)
 	switch {
@@ -92,13 +92,13 @@ func (s *Snapshot) news(id string, now Instance) news {
 	case known && !watched && !was.pending(): // a read may simply be behind a launch
 		return hasDeparted
 	default:
-		return noNews
+		return unchanged
 	}
 }
 
-// gatherer makes one call for concurrent callers. The first makes it for the
+// batcher makes one call for concurrent callers. The first makes it for the
 // rest, so that no goroutine is needed.
-type gatherer struct {
+type batcher struct {
 	mu   sync.Mutex
 	open *batch
 }
@@ -110,7 +110,7 @@ type batch struct {
 	err      error
 }
 
-func (g *gatherer) do(ctx context.Context, id string, call func(ids []string) error) error {
+func (g *batcher) do(ctx context.Context, id string, call func(ids []string) error) error {
 	for ctx.Err() == nil {
 		b, first := g.join(id)
 		if first {
@@ -127,7 +127,7 @@ func (g *gatherer) do(ctx context.Context, id string, call func(ids []string) er
 	return errclass.Stopped(ctx, nil)
 }
 
-func (g *gatherer) join(id string) (b *batch, first bool) {
+func (g *batcher) join(id string) (b *batch, first bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.open != nil && slices.Contains(g.open.ids, id) {
@@ -140,9 +140,9 @@ func (g *gatherer) join(id string) (b *batch, first bool) {
 	return g.open, first
 }
 
-func (g *gatherer) lead(ctx context.Context, b *batch, call func(ids []string) error) error {
+func (g *batcher) lead(ctx context.Context, b *batch, call func(ids []string) error) error {
 	defer close(b.done)
-	poll.Sleep(ctx, gatherTime)
+	poll.Sleep(ctx, batchWindow)
 	g.mu.Lock()
 	if g.open == b {
 		g.open = nil

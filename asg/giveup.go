@@ -17,14 +17,14 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
-// recheckTimeout bounds the look after a lower size is written. It outlasts two
+// recheckTimeout bounds the read after a lower size is written. It outlasts two
 // waits of readLag: for that write to show, and for one that raises the size back.
 const recheckTimeout = 3 * readLag
 
 // GiveUpOptions configures one call of [Scaler.GiveUp].
 type GiveUpOptions struct {
 	// Timeout bounds the call up to its write, retries included. Zero means 3 minutes.
-	// The look afterwards has 3 minutes of its own, and outlasts a cancellation.
+	// The read afterwards has 3 minutes of its own, and outlasts a cancellation.
 	Timeout time.Duration
 	// DryRun checks the change and returns its sizes, but changes nothing. It doesn't
 	// ask whether the capacity may yet launch, so the real call may still wait or refuse.
@@ -39,7 +39,7 @@ type GiveUpOptions struct {
 //
 // An instance can still launch between that read and the write, and AWS would then
 // terminate one of its own choosing. So GiveUp acts only once the latest launch has
-// failed, or the capacity has been missing for a minute. It looks again afterwards,
+// failed, or the capacity has been missing for a minute. It reads again afterwards,
 // and raises the size back over any instance that slipped in.
 // If AWS was quicker, the error names the instance that it took. To rule that
 // out, protect the busy instances first, with [Scaler.Protect].
@@ -73,7 +73,7 @@ type lowering struct {
 	most   int
 	dryRun bool
 
-	gap     int       // the capacity that was missing at the last look
+	gap     int       // the capacity that was missing at the last poll
 	gapSeen time.Time // since when that much has been
 
 	before  map[string]Instance // by id
@@ -90,12 +90,12 @@ func (w *lowering) lower(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.withGroup(ctx, func(l *ledger, g Group) error {
+	return w.withGroup(ctx, func(recent *recentWrites, g Group) error {
 		if err := cmp.Or(g.changeable(), g.countable()); err != nil {
 			return err
 		}
-		if l.unfit(g) {
-			return errBehind()
+		if recent.staleSize(g) {
+			return errStale()
 		}
 		w.Resize, w.before = Resize{Group: w.group, From: g.Desired, To: g.Desired - min(w.most, g.Unlaunched())}, byID(g.Instances)
 		if w.From == w.To {
@@ -107,10 +107,10 @@ func (w *lowering) lower(ctx context.Context) error {
 		if w.dryRun {
 			return nil
 		}
-		if err := w.stillComing(l, g, launches); err != nil {
+		if err := w.stillComing(recent, g, launches); err != nil {
 			return errclass.Transient(err, belay.ErrConflict)
 		}
-		if w.sent, w.lost = w.resize(ctx, l, &w.Resize); w.sent {
+		if w.sent, w.lost = w.resize(ctx, recent, &w.Resize); w.sent {
 			return nil
 		}
 		return w.lost
@@ -119,7 +119,7 @@ func (w *lowering) lower(ctx context.Context) error {
 
 // stillComing returns a reason to think that the missing capacity may yet launch.
 // A gap alone doesn't show that it won't: AWS may not have come to it.
-func (w *lowering) stillComing(l *ledger, g Group, launches []types.Activity) error {
+func (w *lowering) stillComing(recent *recentWrites, g Group, launches []types.Activity) error {
 	if w.gapSeen.IsZero() || g.Unlaunched() > w.gap {
 		w.gapSeen = time.Now()
 	}
@@ -134,7 +134,7 @@ func (w *lowering) stillComing(l *ledger, g Group, launches []types.Activity) er
 			latest = a
 		}
 	}
-	failing := latest.StatusCode == types.ScalingActivityStatusCodeFailed && !aws.ToTime(latest.StartTime).Before(l.resized)
+	failing := latest.StatusCode == types.ScalingActivityStatusCodeFailed && !aws.ToTime(latest.StartTime).Before(recent.resized)
 	if failing || slices.Contains(g.Suspended, "Launch") || time.Since(w.gapSeen) >= readLag {
 		return nil
 	}
@@ -143,10 +143,10 @@ func (w *lowering) stillComing(l *ledger, g Group, launches []types.Activity) er
 
 // recheck confirms the lower size, and makes room for an instance that launched meanwhile.
 func (w *lowering) recheck(ctx context.Context) error {
-	return w.withGroup(ctx, func(l *ledger, g Group) error {
+	return w.withGroup(ctx, func(recent *recentWrites, g Group) error {
 		switch {
-		case l.unfit(g):
-			return cmp.Or(w.lost, errBehind())
+		case recent.staleSize(g):
+			return cmp.Or(w.lost, errStale())
 		case w.lost != nil && g.Desired >= w.From:
 			return errclass.Final(w.lost)
 		case w.lost != nil:
@@ -159,7 +159,7 @@ func (w *lowering) recheck(ctx context.Context) error {
 		back := Resize{Group: w.group, From: g.Desired, To: max(g.Desired, min(g.Capacity(), w.From))}
 		if back.To == back.From {
 			w.showDesired(g.Desired) // an earlier pass may have raised it, and lost the reply
-		} else if _, err := w.resize(ctx, l, &back); err != nil {
+		} else if _, err := w.resize(ctx, recent, &back); err != nil {
 			return err
 		}
 		if w.To = back.To; len(w.taken) > 0 {
@@ -169,7 +169,7 @@ func (w *lowering) recheck(ctx context.Context) error {
 	})
 }
 
-// compare notes whether the group has gained an instance since before the write, and if so
+// compare records whether the group has gained an instance since before the write, and if so
 // which it has begun to terminate. It forgets neither, since a later read may not list them.
 func (w *lowering) compare(g Group) {
 	w.slipped = w.slipped || slices.ContainsFunc(g.Instances, func(i Instance) bool {

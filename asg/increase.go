@@ -67,7 +67,7 @@ func (s *Scaler) Increase(ctx context.Context, group string, delta int, opts ...
 }
 
 // StartIncrease is [Scaler.Increase] without the wait. If its reply is lost it
-// looks once: a group that has the new size gives an Increase that is not Proven,
+// reads the group once: a group that has the new size gives an Increase that is not Proven,
 // and any other an error that names the doubt.
 func (s *Scaler) StartIncrease(ctx context.Context, group string, delta int, opts ...func(*IncreaseOptions)) (_ Increase, err error) {
 	ctx, r, err := s.beginIncrease(ctx, group, delta, opts)
@@ -81,7 +81,7 @@ func (s *Scaler) StartIncrease(ctx context.Context, group string, delta int, opt
 	return r.Increase, r.explain(err)
 }
 
-// CheckIncrease looks once at an increase that was started. It is Done when the
+// CheckIncrease polls an increase that was started, once. It is Done when the
 // capacity is in service. It fails with a [*LaunchError] if launches keep failing,
 // and with [belay.ErrConflict] if someone has lowered the size in the meantime.
 func (s *Scaler) CheckIncrease(ctx context.Context, inc Increase, opts ...func(*IncreaseOptions)) (_ Increase, err error) {
@@ -90,28 +90,28 @@ func (s *Scaler) CheckIncrease(ctx context.Context, inc Increase, opts ...func(*
 	if c.invalid != nil {
 		return inc, c.invalid
 	}
-	r := &raising{call: c, Increase: inc}
+	r := &increasing{call: c, Increase: inc}
 	r.Progress, err = r.check(ctx)
-	if r.hopeless && inc.From != inc.To {
+	if r.unreachable && inc.From != inc.To {
 		err = c.failed(err, c.leftover(inc.Resize))
 	}
 	return r.Increase, err
 }
 
-// raising is one call's way through an increase.
-type raising struct {
+// increasing is one call's way through an increase.
+type increasing struct {
 	call
 	Increase
-	delta    int
-	options  IncreaseOptions
-	sent     bool // the new size was or may have been written
-	writes   int  // the ledger's count just after that
-	hopeless bool // a check has found that the capacity won't come
-	failures *LaunchError
+	delta       int
+	options     IncreaseOptions
+	sent        bool // the new size was or may have been written
+	writes      int  // the count of recent writes just after that
+	unreachable bool // a check has found that the capacity won't come
+	failures    *LaunchError
 }
 
-func (s *Scaler) beginIncrease(ctx context.Context, group string, delta int, opts []func(*IncreaseOptions)) (context.Context, *raising, error) {
-	r := &raising{delta: delta, options: check.Options(opts)}
+func (s *Scaler) beginIncrease(ctx context.Context, group string, delta int, opts []func(*IncreaseOptions)) (context.Context, *increasing, error) {
+	r := &increasing{delta: delta, options: check.Options(opts)}
 	ctx, r.call = s.begin(ctx, opIncrease, group, r.options.OnEvent)
 	return ctx, r, cmp.Or(r.invalid, positive("delta", delta),
 		check.Default("UpTo", &r.options.UpTo, 0), check.Default("Timeout", &r.options.Timeout, 15*time.Minute))
@@ -127,27 +127,27 @@ func positive(field string, n int) error {
 // request writes the new size. After a lost reply it never adds delta again: it
 // repeats the same number, and only if the group has kept the old one for readLag.
 // A change by this Scaler since may be what brought the old one back.
-func (r *raising) request(ctx context.Context) error {
-	return r.withGroup(ctx, func(l *ledger, g Group) (err error) {
+func (r *increasing) request(ctx context.Context) error {
+	return r.withGroup(ctx, func(recent *recentWrites, g Group) (err error) {
 		switch {
 		case r.sent && g.Desired >= r.To:
 			r.showDesired(g.Desired)
 			return nil
-		case l.unfit(g):
-			return errBehind()
-		case r.sent && (g.Desired != r.From || l.writes != r.writes):
+		case recent.staleSize(g):
+			return errStale()
+		case r.sent && (g.Desired != r.From || recent.writes != r.writes):
 			return errclass.Conflict("someone has set the desired size to %d meanwhile", g.Desired)
 		}
-		if err := r.plan(l, g); err != nil || r.Done || r.From == r.To {
+		if err := r.plan(recent, g); err != nil || r.Done || r.From == r.To {
 			return err
 		}
-		applied, err := r.resize(ctx, l, &r.Resize)
-		r.sent, r.writes = r.sent || applied, l.writes
+		applied, err := r.resize(ctx, recent, &r.Resize)
+		r.sent, r.writes = r.sent || applied, recent.writes
 		return err
 	})
 }
 
-func (r *raising) plan(l *ledger, g Group) error {
+func (r *increasing) plan(recent *recentWrites, g Group) error {
 	delta := r.delta
 	if r.options.UpTo > 0 {
 		delta = max(min(delta, r.options.UpTo-g.Desired), 0)
@@ -158,11 +158,11 @@ func (r *raising) plan(l *ledger, g Group) error {
 	if delta > g.Max-g.Desired {
 		return errclass.Invalid("delta", fmt.Sprintf("%d more than the desired size, %d, is above the maximum, %d", delta, g.Desired, g.Max))
 	}
-	r.Increase = Increase{Progress: r.later(), Resize: Resize{Group: r.group, From: g.Desired, To: g.Desired + delta}, Started: time.Now()}
+	r.Increase = Increase{Progress: r.nextPoll(), Resize: Resize{Group: r.group, From: g.Desired, To: g.Desired + delta}, Started: time.Now()}
 	for _, i := range g.Instances {
 		r.Existing = append(r.Existing, i.ID)
 		if i.Leaving() {
-			l.leaving[i.ID] = time.Now()
+			recent.leaving[i.ID] = time.Now()
 		}
 	}
 	if r.options.DryRun {
@@ -172,7 +172,7 @@ func (r *raising) plan(l *ledger, g Group) error {
 }
 
 // explain adds to a failure the size that it leaves.
-func (r *raising) explain(err error) error {
+func (r *increasing) explain(err error) error {
 	if err == nil || !r.sent {
 		return err
 	}

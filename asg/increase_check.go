@@ -18,10 +18,10 @@ const (
 	clockSkew = 5 * time.Second
 )
 
-func (r *raising) check(ctx context.Context) (belay.Progress, error) {
+func (r *increasing) check(ctx context.Context) (belay.Progress, error) {
 	g, err := r.describeStaying(ctx)
 	if err != nil {
-		return r.later(), err
+		return r.nextPoll(), err
 	}
 	existed := setOf(r.Existing)
 	var serving, added, coming int
@@ -47,34 +47,34 @@ func (r *raising) check(ctx context.Context) (belay.Progress, error) {
 	case serving < g.Desired:
 		err = r.whyShort(ctx, g)
 	case time.Since(r.Started) >= readLag:
-		r.hopeless, err = true, errclass.Conflict("the desired size is %d again, and the capacity was not added", g.Desired)
+		r.unreachable, err = true, errclass.Conflict("the desired size is %d again, and the capacity was not added", g.Desired)
 	}
 	if err == nil {
 		r.op.Emit(ctx, belay.Event{Step: belay.StepWait, Message: "waiting for capacity in service", Done: serving, Total: r.To})
 	}
-	return r.later(), err
+	return r.nextPoll(), err
 }
 
 // describeStaying reads the group, without the instances that this Scaler knows to be
 // going. A stale read shows those in service, as if they were the capacity that we added.
-func (r *raising) describeStaying(ctx context.Context) (Group, error) {
-	g, err := r.describe(ctx) // outside the turn, so that polls hold up no change
+func (r *increasing) describeStaying(ctx context.Context) (Group, error) {
+	g, err := r.describe(ctx) // outside the lock, so that polls hold up no change
 	if err != nil {
 		return Group{}, err
 	}
-	l, release, err := r.ledgers.take(ctx, r.group)
+	recent, release, err := r.writesByGroup.take(ctx, r.group)
 	if err != nil {
 		return Group{}, err
 	}
 	defer release()
-	g.Instances = slices.DeleteFunc(g.Instances, l.going)
+	g.Instances = slices.DeleteFunc(g.Instances, recent.isLeaving)
 	return g, nil
 }
 
 // whyShort looks for the reason that a group lacks capacity and has none coming.
-func (r *raising) whyShort(ctx context.Context, g Group) error {
+func (r *increasing) whyShort(ctx context.Context, g Group) error {
 	if err := g.changeable("Launch"); err != nil {
-		r.hopeless = true
+		r.unreachable = true
 		return err
 	}
 	failures, err := r.launchFailures(ctx, r.Started.Add(-clockSkew))
@@ -83,7 +83,7 @@ func (r *raising) whyShort(ctx context.Context, g Group) error {
 	}
 	r.failures = &LaunchError{Failures: failures}
 	if slices.ContainsFunc(failures, func(f LaunchFailure) bool { return !f.Cancelled && time.Since(f.At) >= launchGrace }) {
-		r.hopeless = true
+		r.unreachable = true
 		return r.failures
 	}
 	r.op.Warn(ctx, "AWS may try the launch again", r.failures)

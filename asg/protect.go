@@ -88,13 +88,13 @@ type protecting struct {
 }
 
 func (p *protecting) apply(ctx context.Context) error {
-	return p.withGroup(ctx, func(l *ledger, g Group) error {
-		todo, err := p.plan(ctx, l, g)
+	return p.withGroup(ctx, func(recent *recentWrites, g Group) error {
+		todo, err := p.plan(ctx, recent, g)
 		if err != nil {
 			return err
 		}
 		for batch := range slices.Chunk(todo, protectionsPerCall) {
-			if err := p.send(ctx, l, batch); err != nil {
+			if err := p.send(ctx, recent, batch); err != nil {
 				return err
 			}
 		}
@@ -103,18 +103,18 @@ func (p *protecting) apply(ctx context.Context) error {
 }
 
 // plan keeps instances that seem to be as wanted already, since the read may be stale.
-func (p *protecting) plan(ctx context.Context, l *ledger, g Group) (todo []Instance, err error) {
+func (p *protecting) plan(ctx context.Context, recent *recentWrites, g Group) (todo []Instance, err error) {
 	members := byID(g.Instances)
 	var absent []string
 	for _, id := range p.ids {
 		i, ok := members[id]
-		ours, lately := l.protected[id]
+		ours, lately := recent.protected[id]
 		if ours.sure {
 			i.Protected = ours.value // the read may be older
 		}
 		switch {
 		case lately && i.pending():
-			return nil, errBehind()
+			return nil, errStale()
 		case !ok:
 			absent = append(absent, id)
 		case !i.pending() && !i.Leaving():
@@ -132,7 +132,7 @@ func (p *protecting) plan(ctx context.Context, l *ledger, g Group) (todo []Insta
 	return todo, nil
 }
 
-func (p *protecting) send(ctx context.Context, l *ledger, batch []Instance) (err error) {
+func (p *protecting) send(ctx context.Context, recent *recentWrites, batch []Instance) (err error) {
 	var ids, differing []string
 	for _, i := range batch {
 		if ids = append(ids, i.ID); i.Protected != p.protect && !slices.Contains(p.changed, i.ID) {
@@ -149,17 +149,17 @@ func (p *protecting) send(ctx context.Context, l *ledger, batch []Instance) (err
 	if !awserr.Rejected(err) {
 		p.changed = append(p.changed, differing...)
 		for _, i := range batch {
-			l.protected[i.ID] = protection{at: time.Now(), value: p.protect, sure: err == nil || i.Protected == p.protect}
+			recent.protected[i.ID] = protection{at: time.Now(), value: p.protect, sure: err == nil || i.Protected == p.protect}
 		}
 	}
 	if err != nil {
 		return awserr.Wrap("autoscaling:SetInstanceProtection", err)
 	}
 	p.ids = slices.DeleteFunc(slices.Clone(p.ids), func(id string) bool { return slices.Contains(ids, id) })
-	p.show(func(n notes) {
+	p.show(func(n overlay) {
 		for _, i := range batch {
 			i.Protected = p.protect
-			n.protected[i.ID] = newNote(i)
+			n.protected[i.ID] = newOverride(i)
 		}
 	})
 	p.op.Step(ctx, StepProtect, "changed scale-in protection")

@@ -55,8 +55,8 @@ func (c *Cache) load(ctx context.Context, op *observe.Op) error {
 	// A listing can be stale, and a group can lose its tag. So an instance that
 	// vanishes without having been seen leaving is asked about by id. So is one
 	// that is listed after it has left, since it may have been attached again.
-	vanished, disputed := c.Snapshot().missingFrom(groups), c.store.disputed(groups)
-	members, err := c.describeMembers(ctx, op, append(slices.Collect(maps.Keys(vanished)), disputed...))
+	vanished, relisted := c.Snapshot().missingFrom(groups), c.store.relisted(groups)
+	members, err := c.describeMembers(ctx, op, append(slices.Collect(maps.Keys(vanished)), relisted...))
 	switch {
 	case belay.Retryable(err):
 		return err
@@ -75,7 +75,7 @@ func (c *Cache) load(ctx context.Context, op *observe.Op) error {
 			departed = append(departed, id)
 		}
 	}
-	back := slices.DeleteFunc(disputed, func(id string) bool {
+	back := slices.DeleteFunc(relisted, func(id string) bool {
 		_, held := findGroup(groups, members[id].Group)
 		return !held && err == nil
 	})

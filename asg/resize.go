@@ -28,15 +28,15 @@ type Resize struct {
 func (r Resize) String() string { return fmt.Sprintf("desired size %d to %d", r.From, r.To) }
 
 // resize sends r once, and reports whether it was or may have been applied.
-func (c call) resize(ctx context.Context, l *ledger, r *Resize) (applied bool, err error) {
+func (c call) resize(ctx context.Context, recent *recentWrites, r *Resize) (applied bool, err error) {
 	sending := time.Now()
 	_, err = c.client.SetDesiredCapacity(ctx, &autoscaling.SetDesiredCapacityInput{
 		AutoScalingGroupName: &c.group, DesiredCapacity: aws.Int32(int32(r.To)),
 	}, sendOnce)
 	if applied = !awserr.Rejected(err); applied {
-		l.desired, l.floor, l.doubtful = r.To, r.To, err != nil
-		l.resized, l.ended, l.replaced[r.From] = sending, time.Now(), time.Now()
-		l.writes++
+		recent.desired, recent.floor, recent.doubtful = r.To, r.To, err != nil
+		recent.resized, recent.ended, recent.replaced[r.From] = sending, time.Now(), time.Now()
+		recent.writes++
 	}
 	if err != nil {
 		return applied, awserr.Wrap("autoscaling:SetDesiredCapacity", err)
@@ -47,7 +47,9 @@ func (c call) resize(ctx context.Context, l *ledger, r *Resize) (applied bool, e
 	return true, nil
 }
 
-func (c call) showDesired(size int) { c.show(func(n notes) { n.desired[c.group] = newNote(size) }) }
+func (c call) showDesired(size int) {
+	c.show(func(n overlay) { n.desired[c.group] = newOverride(size) })
+}
 
 // leftover names a resize that stays. Nothing takes one back: by then the size is
 // shared with any autoscaler, and lowering it lets AWS choose what to terminate.

@@ -43,7 +43,7 @@ const (
 type ScalerOptions struct {
 	// Cache, if set, shows each change at once. The Scaler never decides anything from it.
 	Cache *Cache
-	// PollInterval is about how long to wait between looks at a group. Zero means 5 s.
+	// PollInterval is about how long to wait between polls of a group. Zero means 5 s.
 	PollInterval time.Duration
 	// Logger receives every event, and each leftover by name. Nil logs nothing.
 	Logger *slog.Logger
@@ -57,18 +57,18 @@ type ScalerOptions struct {
 // a time, and knows a read that is older than its own last change for a stale one.
 // Each call to AWS has 30 s, and a change that takes longer is in doubt.
 //
-// An OnEvent callback may run during the group's turn. It must not change the same
+// An OnEvent callback may run under the group's lock. It must not change the same
 // group through this Scaler, or check an increase of it: that would wait for itself.
 //
 // AWS has no compare-and-set, so another program's change between that read and
 // the write, or too recent for the read to show, can be overwritten.
 type Scaler struct {
-	client   bounded
-	cache    *Cache
-	observer observe.Observer
-	interval time.Duration
-	invalid  error // of the options; every call returns it
-	ledgers  ledgers
+	client        bounded
+	cache         *Cache
+	observer      observe.Observer
+	interval      time.Duration
+	invalid       error // of the options; every call returns it
+	writesByGroup writesByGroup
 }
 
 // NewScaler returns a Scaler. It makes no call and starts no goroutine.
@@ -153,15 +153,15 @@ func (g Group) countable() error {
 	return nil
 }
 
-// later is the progress of an operation that has to look again.
-func (s *Scaler) later() belay.Progress {
+// nextPoll is the progress of an operation that has to poll again.
+func (s *Scaler) nextPoll() belay.Progress {
 	return belay.Progress{RetryAfter: poll.Jitter("scaler", s.interval)}
 }
 
 // show lays a change over the cache, if there is one.
-func (s *Scaler) show(change func(notes)) {
+func (s *Scaler) show(change func(overlay)) {
 	if s.cache != nil {
-		s.cache.store.learn(func(n notes) []string {
+		s.cache.store.update(func(n overlay) []string {
 			change(n)
 			return nil
 		})

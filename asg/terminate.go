@@ -84,7 +84,7 @@ func (s *Scaler) Terminate(ctx context.Context, group string, ids []string, opts
 // can be repeated from any process until it is Done, given IgnoreNotFound.
 //
 // A batch that AWS rejects may have been applied in part, so its outcomes are
-// unknown at first. Only a repeat on the same Scaler, a minute later, can settle
+// unknown at first. Only a repeat on the same Scaler, a minute later, can resolve
 // them as refused: another Scaler asks AWS again.
 func (s *Scaler) StartTerminate(ctx context.Context, group string, ids []string, opts ...func(*TerminateOptions)) (_ Termination, err error) {
 	ctx, t, err := s.beginTermination(ctx, group, ids, opts)

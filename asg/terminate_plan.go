@@ -43,7 +43,7 @@ type doubt struct {
 	answered bool
 	// progressed is true if any instance of its batch has been seen to go.
 	progressed bool
-	// lasting is true once we have stopped looking for it to be applied.
+	// lasting is true once we have stopped waiting for it to be applied.
 	lasting bool
 }
 
@@ -52,24 +52,24 @@ func (t *terminating) advance(ctx context.Context) (belay.Progress, error) {
 	if len(t.targets) == 0 {
 		return belay.Progress{Done: true}, nil
 	}
-	err := t.withGroup(ctx, func(l *ledger, g Group) error {
-		if err := t.locate(ctx, l, g); err != nil {
+	err := t.withGroup(ctx, func(recent *recentWrites, g Group) error {
+		if err := t.locate(ctx, recent, g); err != nil {
 			return err
 		}
-		t.settle(l, g)
-		todo, err := t.plan(l, g)
+		t.resolve(recent, g)
+		todo, err := t.plan(recent, g)
 		if err != nil {
 			return err
 		}
 		t.checked = true
-		return t.send(ctx, l, todo)
+		return t.send(ctx, recent, todo)
 	})
 	if err = cmp.Or(err, t.shortfall()); err != nil {
-		return t.later(), err
+		return t.nextPoll(), err
 	}
 	if listed := t.count(func(i *target) bool { return i.listed }); t.options.Wait && !t.options.DryRun && listed > 0 {
 		t.op.Emit(ctx, belay.Event{Step: belay.StepWait, Message: "waiting for the instances to leave", Done: len(t.targets) - listed, Total: len(t.targets)})
-		return t.later(), nil
+		return t.nextPoll(), nil
 	}
 	return belay.Progress{Done: true}, nil
 }
@@ -84,14 +84,14 @@ func (t *terminating) count(test func(*target) bool) (n int) {
 }
 
 // locate finds each target in the group, or confirms that it is in none.
-func (t *terminating) locate(ctx context.Context, l *ledger, g Group) error {
+func (t *terminating) locate(ctx context.Context, recent *recentWrites, g Group) error {
 	members := byID(g.Instances)
 	var absent []string
 	for _, i := range t.targets {
 		var live Instance
 		if live, i.listed = members[i.id]; i.listed {
 			i.live = live
-		} else if !l.sent[i.id].accepted && (i.outcome == OutcomeUntouched || i.outcome == OutcomeUnknown) {
+		} else if !recent.sent[i.id].accepted && (i.outcome == OutcomeUntouched || i.outcome == OutcomeUnknown) {
 			absent = append(absent, i.id)
 		}
 	}
@@ -109,11 +109,11 @@ func (i *target) gone() bool {
 	return !i.listed || (i.live.terminating() && i.live.State != types.LifecycleStateTerminatingRetained)
 }
 
-// settle decides the outcomes that the read decides.
-func (t *terminating) settle(l *ledger, g Group) {
+// resolve decides the outcomes that the read decides.
+func (t *terminating) resolve(recent *recentWrites, g Group) {
 	var seen []*target
 	for _, i := range t.targets {
-		earlier := l.sent[i.id]
+		earlier := recent.sent[i.id]
 		if earlier.doubt != nil && i.gone() {
 			earlier.doubt.progressed = true
 		}
@@ -124,31 +124,31 @@ func (t *terminating) settle(l *ledger, g Group) {
 		case i.outcome == OutcomeUnknown && i.gone():
 			i.doubt.progressed, seen = true, append(seen, i)
 		case i.outcome != OutcomeUntouched:
-		case earlier.accepted && (earlier.recent() || !i.listed), i.listed && i.gone():
+		case earlier.accepted && (earlier.mayNotShow() || !i.listed), i.listed && i.gone():
 			i.outcome = OutcomeAlready
 		case !i.listed:
 			i.outcome = OutcomeNotFound
 		}
 	}
-	if !l.behind(g) || len(seen) > 0 {
-		l.desired = g.Desired
+	if !recent.stale(g) || len(seen) > 0 {
+		recent.desired = g.Desired
 	}
-	t.accept(l, seen)
-	t.endDoubts(l)
+	t.accept(recent, seen)
+	t.endDoubts(recent)
 }
 
 // endDoubts decides the outcomes of requests that reads have had time to show, and have not.
-func (t *terminating) endDoubts(l *ledger) {
+func (t *terminating) endDoubts(recent *recentWrites) {
 	for _, i := range t.targets {
-		if d := l.sent[i.id].doubt; i.outcome == OutcomeUntouched && t.repeats(d) {
+		if d := recent.sent[i.id].doubt; i.outcome == OutcomeUntouched && t.repeats(d) {
 			i.outcome, i.reason, i.doubt = OutcomeUnknown, d.reason, d
 		}
 		switch d := i.doubt; {
 		case i.outcome != OutcomeUnknown || time.Since(d.since) < readLag:
 		case d.answered && !d.progressed:
 			i.outcome = OutcomeRefused
-			if l.sent[i.id].doubt == d && !t.options.DryRun {
-				delete(l.sent, i.id) // the caller has been told, and may ask again
+			if recent.sent[i.id].doubt == d && !t.options.DryRun {
+				delete(recent.sent, i.id) // the caller has been told, and may ask again
 			}
 		case d.answered || !t.options.Decrement:
 			i.outcome, i.reason = OutcomeUntouched, nil // asking again can do no harm
@@ -166,7 +166,7 @@ func (t *terminating) repeats(d *doubt) bool {
 }
 
 // plan returns the targets that need a request, having checked them as a whole.
-func (t *terminating) plan(l *ledger, g Group) ([]*target, error) {
+func (t *terminating) plan(recent *recentWrites, g Group) ([]*target, error) {
 	todo := slices.DeleteFunc(slices.Clone(t.targets), func(i *target) bool { return i.outcome != OutcomeUntouched })
 	if len(todo) == 0 {
 		return nil, nil
@@ -174,8 +174,8 @@ func (t *terminating) plan(l *ledger, g Group) ([]*target, error) {
 	units := 0
 	for _, i := range todo {
 		switch {
-		case l.sent[i.id].recent():
-			return nil, errBehind() // another call's request is in doubt
+		case recent.sent[i.id].mayNotShow():
+			return nil, errStale() // another call's request is in doubt
 		case i.live.Leaving() && !i.live.terminating():
 			return nil, errclass.Conflict("instance %s is %s", i.id, i.live.State)
 		case t.options.Decrement && !i.live.counts():
@@ -186,11 +186,11 @@ func (t *terminating) plan(l *ledger, g Group) ([]*target, error) {
 	if !t.options.Decrement {
 		return todo, g.changeable("Terminate", "Launch")
 	}
-	if err := cmp.Or(g.changeable("Terminate"), g.countable()); err != nil || l.desired-units >= g.Min {
+	if err := cmp.Or(g.changeable("Terminate"), g.countable()); err != nil || recent.desired-units >= g.Min {
 		return todo, err
 	}
-	if l.behind(g) {
-		return nil, errBehind()
+	if recent.stale(g) {
+		return nil, errStale()
 	}
 	return nil, errclass.Invalid("instances", fmt.Sprintf("%d less than the desired size, %d, is below the minimum, %d", units, g.Desired, g.Min))
 }

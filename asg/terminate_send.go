@@ -18,7 +18,7 @@ import (
 const terminationsPerCall = 100
 
 // send requests the terminations in batches, and stops at the first call that fails.
-func (t *terminating) send(ctx context.Context, l *ledger, todo []*target) error {
+func (t *terminating) send(ctx context.Context, recent *recentWrites, todo []*target) error {
 	if t.options.DryRun {
 		for _, i := range todo {
 			i.outcome = OutcomePlanned
@@ -30,13 +30,13 @@ func (t *terminating) send(ctx context.Context, l *ledger, todo []*target) error
 			return errclass.Stopped(ctx, nil)
 		}
 		if t.options.Decrement {
-			l.writes++
+			recent.writes++
 		}
 		activities, err := t.request(ctx, batch)
 		if err != nil {
-			return t.refused(l, batch, err)
+			return t.refused(recent, batch, err)
 		}
-		t.answered(l, batch, activities)
+		t.answered(recent, batch, activities)
 		done := t.count(func(i *target) bool { return i.outcome != OutcomeUntouched && i.reason == nil })
 		t.op.Emit(ctx, belay.Event{Step: StepTerminate, Message: "terminating", Done: done, Total: len(t.targets)})
 	}
@@ -70,7 +70,7 @@ func (t *terminating) request(ctx context.Context, batch []*target) (map[string]
 }
 
 // answered takes in a reply, which may speak for only part of its batch.
-func (t *terminating) answered(l *ledger, batch []*target, activities map[string]types.Activity) {
+func (t *terminating) answered(recent *recentWrites, batch []*target, activities map[string]types.Activity) {
 	var accepted, unmentioned []*target
 	for _, i := range batch {
 		switch a, ok := activities[i.id]; {
@@ -81,21 +81,21 @@ func (t *terminating) answered(l *ledger, batch []*target, activities map[string
 		default:
 			accepted = append(accepted, i)
 			if t.options.Decrement {
-				l.desired -= i.live.units()
+				recent.desired -= i.live.units()
 			}
 		}
 	}
-	t.accept(l, accepted)
-	t.suspect(l, unmentioned, &doubt{answered: true, reason: errors.New("AWS's reply did not mention it")})
+	t.accept(recent, accepted)
+	t.markUnknown(recent, unmentioned, &doubt{answered: true, reason: errors.New("AWS's reply did not mention it")})
 }
 
 // refused takes in a call that failed, and returns the error that ends this pass.
-func (t *terminating) refused(l *ledger, batch []*target, sdkErr error) error {
+func (t *terminating) refused(recent *recentWrites, batch []*target, sdkErr error) error {
 	rejected, err := awserr.Rejected(sdkErr), awserr.Wrap("autoscaling:TerminateInstanceInAutoScalingGroup", sdkErr)
 	switch {
 	case !rejected || (len(batch) > 1 && objected(err)):
 		// A batch that AWS objects to may have been applied up to the bad instance.
-		t.suspect(l, batch, &doubt{answered: rejected, rejected: rejected, reason: err})
+		t.markUnknown(recent, batch, &doubt{answered: rejected, rejected: rejected, reason: err})
 		return errclass.Transient(err)
 	case !belay.Retryable(err):
 		for _, i := range batch {
@@ -110,35 +110,35 @@ func objected(err error) bool {
 	return errors.Is(err, awserr.ErrStaleRead) || (awserr.Code(err) != "" && !belay.Retryable(err) && !errors.Is(err, belay.ErrDenied))
 }
 
-// suspect records that the targets may or may not have been terminated.
-func (t *terminating) suspect(l *ledger, targets []*target, d *doubt) {
+// markUnknown records that the targets may or may not have been terminated.
+func (t *terminating) markUnknown(recent *recentWrites, targets []*target, d *doubt) {
 	d.since, d.decrement = time.Now(), t.options.Decrement
 	for _, i := range targets {
 		i.outcome, i.reason, i.doubt = OutcomeUnknown, d.reason, d
-		d.ids, l.sent[i.id] = append(d.ids, i.id), sent{at: d.since, doubt: d}
+		d.ids, recent.sent[i.id] = append(d.ids, i.id), sent{at: d.since, doubt: d}
 	}
 }
 
 // accept records that the targets are terminating, and shows that in the cache.
-func (t *terminating) accept(l *ledger, targets []*target) {
+func (t *terminating) accept(recent *recentWrites, targets []*target) {
 	if len(targets) == 0 {
 		return
 	}
 	for _, i := range targets {
 		i.outcome, i.reason = OutcomeTerminating, nil
-		l.sent[i.id] = sent{at: time.Now(), accepted: true}
+		recent.sent[i.id] = sent{at: time.Now(), accepted: true}
 		if t.options.Decrement {
-			l.floor -= i.live.units()
+			recent.floor -= i.live.units()
 		}
 	}
-	t.show(func(n notes) {
+	t.show(func(n overlay) {
 		for _, i := range targets {
 			leaving := i.live
 			leaving.State = types.LifecycleStateTerminating
-			n.leaving[i.id] = newNote(leaving)
+			n.leaving[i.id] = newOverride(leaving)
 		}
 		if t.options.Decrement {
-			n.desired[t.group] = newNote(l.desired)
+			n.desired[t.group] = newOverride(recent.desired)
 		}
 	})
 }

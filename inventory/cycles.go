@@ -15,7 +15,7 @@ import (
 // readCycles asks how the cycle of each marked group stands by its Lease. That lapses
 // sooner than the marks do, and at once after an undo that failed, whose marks may still
 // say that the cycle is held.
-func (s *survey) readCycles(ctx context.Context) error {
+func (s *scan) readCycles(ctx context.Context) error {
 	for _, g := range s.groups {
 		if s.options.Kubernetes == nil || !readable(cycle.ReadGroupMark(g).Mark) {
 			continue
@@ -35,7 +35,7 @@ func (s *survey) readCycles(ctx context.Context) error {
 func readable(m belay.Mark) bool { return m.State != belay.MarkNone && m.State != belay.MarkUnreadable }
 
 // cycleFinding is [markFinding] for a mark from the given group's cycle.
-func (s *survey) cycleFinding(m belay.Mark, group string, r belay.Resource) (Finding, bool) {
+func (s *scan) cycleFinding(m belay.Mark, group string, r belay.Resource) (Finding, bool) {
 	if byLease := s.leases[group]; readable(m) && byLease.State != belay.MarkNone {
 		m = byLease
 	}
@@ -44,22 +44,22 @@ func (s *survey) cycleFinding(m belay.Mark, group string, r belay.Resource) (Fin
 
 // judgeCycles finds what cycles have left on groups, instances and Nodes. A mark
 // can name any group, so it counts only where the scope bears it out.
-func (s *survey) judgeCycles() {
-	intruders := map[string]bool{} // groups that another cluster's instance claims to be from
+func (s *scan) judgeCycles() {
+	claimedByOthers := map[string]bool{} // groups that another cluster's instance claims to be from
 	for _, i := range s.instances {
 		if i.cycle != nil && i.owner == theirs {
-			intruders[i.cycle.Group] = true
+			claimedByOthers[i.cycle.Group] = true
 		}
 	}
 	// Recovery through another cluster's client would remove the marks, and put nothing back.
 	foreign := s.options.Kubernetes != nil && !slices.ContainsFunc(s.nodes, s.covers)
 	add := func(f Finding, group string) {
-		switch look := groupCommand("describe-scaling-activities", group); {
+		switch inspect := groupCommand("describe-scaling-activities", group); {
 		case !f.Repairable:
-		case intruders[group]:
-			f = f.doubted("an instance of another cluster has a mark that names its group", look)
+		case claimedByOthers[group]:
+			f = f.doubted("an instance of another cluster has a mark that names its group", inspect)
 		case foreign && s.leases[group].State == belay.MarkNone:
-			f = f.doubted("the cluster has no record of the cycle and no Node in scope, so it may be another cluster", look)
+			f = f.doubted("the cluster has no record of the cycle and no Node in scope, so it may be another cluster", inspect)
 		}
 		s.cycleOf[f.Resource] = group
 		s.add(f)
@@ -82,7 +82,7 @@ func (s *survey) judgeCycles() {
 	}
 }
 
-func (s *survey) groupCycle(g asg.Group) (Finding, bool) {
+func (s *scan) groupCycle(g asg.Group) (Finding, bool) {
 	m := cycle.ReadGroupMark(g)
 	f, ok := s.cycleFinding(m.Mark, g.Name, belay.Resource{Kind: belay.KindGroup, ID: g.Name})
 	f.Remedy = m.Remedy
@@ -95,7 +95,7 @@ func (s *survey) groupCycle(g asg.Group) (Finding, bool) {
 	return f, ok
 }
 
-func (s *survey) instanceCycle(id string, i instance) (Finding, bool) {
+func (s *scan) instanceCycle(id string, i instance) (Finding, bool) {
 	if i.cycle == nil || i.owner == theirs {
 		return Finding{}, false
 	}
@@ -122,7 +122,7 @@ func (s *survey) instanceCycle(id string, i instance) (Finding, bool) {
 	return f, ok
 }
 
-func (s *survey) nodeCycle(n node) (_ Finding, group string, _ bool) {
+func (s *scan) nodeCycle(n node) (_ Finding, group string, _ bool) {
 	if n.guard == nil || s.instances[n.instance].owner == theirs {
 		return Finding{}, "", false
 	}

@@ -60,7 +60,7 @@ type Outcome string
 const (
 	OutcomePlanned  Outcome = "planned"  // a dry run would repair it, if it saw it again
 	OutcomeRepaired Outcome = "repaired" // an instance or a Node is then going, and may not be gone yet
-	OutcomeCleared  Outcome = "cleared"  // a later look no longer found it, so it was left alone
+	OutcomeCleared  Outcome = "cleared"  // a later scan no longer found it, so it was left alone
 	OutcomeDeferred Outcome = "deferred" // the pass reached its cap, or ended, before it
 	OutcomeFailed   Outcome = "failed"   // the call's error says what, if anything, had changed
 )
@@ -96,9 +96,9 @@ func (f Finding) Age() time.Duration {
 // String gives the kind, the resource and the evidence.
 func (f Finding) String() string { return fmt.Sprintf("%s: %s: %s", f.Kind, f.Resource, f.Evidence) }
 
-// doubted returns f as a doubt, with the reason and a command that only looks.
-func (f Finding) doubted(reason, look string) Finding {
-	f.Kind, f.Suspected, f.Evidence, f.Remedy, f.Repairable = KindDoubt, f.Kind, f.Evidence+", but "+reason, look, false
+// doubted returns f as a doubt, with the reason and a command that only reads.
+func (f Finding) doubted(reason, inspect string) Finding {
+	f.Kind, f.Suspected, f.Evidence, f.Remedy, f.Repairable = KindDoubt, f.Kind, f.Evidence+", but "+reason, inspect, false
 	return f
 }
 

@@ -24,7 +24,7 @@ import (
 // AWS tries again less and less often.
 const launchWindow = 2 * time.Hour
 
-func (s *survey) readGroups(ctx context.Context) error {
+func (s *scan) readGroups(ctx context.Context) error {
 	cache, err := asg.NewCache(ctx, s.autoScaling, s.scope.selector(), func(o *asg.CacheOptions) {
 		deadline, _ := ctx.Deadline()
 		o.Timeout, o.OnEvent = max(time.Until(deadline), 0), s.op.Forward
@@ -43,14 +43,14 @@ func (s *survey) readGroups(ctx context.Context) error {
 }
 
 // member returns an instance that a group in scope lists, in any state.
-func (s *survey) member(id string) (asg.Instance, bool) {
+func (s *scan) member(id string) (asg.Instance, bool) {
 	i, ok := s.members.Instance(id)
 	return i, ok && s.inScope[i.Group]
 }
 
 // readActivities finds what only a group's history can tell. It asks only about a
 // group that lacks capacity or is holding an instance.
-func (s *survey) readActivities(ctx context.Context) error {
+func (s *scan) readActivities(ctx context.Context) error {
 	for _, g := range s.groups {
 		err := s.findUnlaunched(ctx, g)
 		if err == nil {
@@ -63,7 +63,7 @@ func (s *survey) readActivities(ctx context.Context) error {
 	return nil
 }
 
-func (s *survey) findUnlaunched(ctx context.Context, g asg.Group) error {
+func (s *scan) findUnlaunched(ctx context.Context, g asg.Group) error {
 	if g.Unlaunched() == 0 || g.Unit != "" || g.Deleting {
 		return nil
 	}
@@ -89,7 +89,7 @@ func (s *survey) findUnlaunched(ctx context.Context, g asg.Group) error {
 	})
 }
 
-func (s *survey) findStuck(ctx context.Context, g asg.Group) error {
+func (s *scan) findStuck(ctx context.Context, g asg.Group) error {
 	held := slices.DeleteFunc(slices.Clone(g.Instances), func(i asg.Instance) bool {
 		return i.State != types.LifecycleStatePendingWait && i.State != types.LifecycleStateTerminatingWait &&
 			i.State != types.LifecycleStateTerminatingRetained
@@ -118,7 +118,7 @@ func (s *survey) findStuck(ctx context.Context, g asg.Group) error {
 }
 
 // runningActivities returns when each instance's unfinished activity began.
-func (s *survey) runningActivities(ctx context.Context, group string) (map[string]time.Time, error) {
+func (s *scan) runningActivities(ctx context.Context, group string) (map[string]time.Time, error) {
 	began := map[string]time.Time{}
 	err := poll.Pages(ctx, s.op, func(ctx context.Context, token *string) (*string, error) {
 		out, err := s.autoScaling.DescribeScalingActivities(ctx, &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &group, NextToken: token})

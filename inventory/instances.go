@@ -38,7 +38,7 @@ func (i instance) dying() bool {
 }
 
 // readTaggedInstances lists the instances that carry the cluster's tags, or a cycle's.
-func (s *survey) readTaggedInstances(ctx context.Context) error {
+func (s *scan) readTaggedInstances(ctx context.Context) error {
 	if s.scope.narrowed() {
 		return s.readInstances(ctx, filter("tag-key", cycle.GroupTag))
 	}
@@ -56,7 +56,7 @@ func (s *survey) readTaggedInstances(ctx context.Context) error {
 
 // readUnmatchedInstances asks EC2 about each member without a Node and each Node
 // without a member, unless it has told of them already.
-func (s *survey) readUnmatchedInstances(ctx context.Context) error {
+func (s *scan) readUnmatchedInstances(ctx context.Context) error {
 	if s.options.Kubernetes == nil {
 		return nil
 	}
@@ -80,7 +80,7 @@ func (s *survey) readUnmatchedInstances(ctx context.Context) error {
 	return idfilter.Each(ids, func(f types.Filter) error { return s.readInstances(ctx, f) })
 }
 
-func (s *survey) readInstances(ctx context.Context, f types.Filter) error {
+func (s *scan) readInstances(ctx context.Context, f types.Filter) error {
 	return poll.Pages(ctx, s.op, func(ctx context.Context, token *string) (*string, error) {
 		out, err := s.ec2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{
 			Filters: []types.Filter{f}, MaxResults: aws.Int32(instancesPerPage), NextToken: token,
@@ -99,7 +99,7 @@ func (s *survey) readInstances(ctx context.Context, f types.Filter) error {
 	})
 }
 
-func (s *survey) newInstance(in types.Instance) instance {
+func (s *scan) newInstance(in types.Instance) instance {
 	i := instance{launched: aws.ToTime(in.LaunchTime)}
 	if in.State != nil {
 		i.state = in.State.Name
@@ -117,9 +117,9 @@ func (s *survey) newInstance(in types.Instance) instance {
 	return i
 }
 
-// judgeStrays finds the cluster's instances that are in no group and have no mark.
+// judgeUngrouped finds the cluster's instances that are in no group and have no mark.
 // Nothing says where one belongs or whether it should live, so none is repaired.
-func (s *survey) judgeStrays() {
+func (s *scan) judgeUngrouped() {
 	for id, i := range s.instances {
 		_, listed := s.members.Instance(id)
 		if listed || !s.claims(i) || i.group != "" || i.groupless || i.cycle != nil || i.dying() || !s.past(i.launched, s.options.Grace) {
@@ -137,7 +137,7 @@ func (s *survey) judgeStrays() {
 }
 
 // claims reports whether an instance's tags alone place it in scope.
-func (s *survey) claims(i instance) bool { return !s.scope.narrowed() && i.owner.includesUs() }
+func (s *scan) claims(i instance) bool { return !s.scope.narrowed() && i.owner.includesUs() }
 
 func filter(name string, values ...string) types.Filter {
 	return types.Filter{Name: &name, Values: values}

@@ -85,7 +85,7 @@ type Options struct {
 	// Namespace holds the Lease for repairs, and must be that of [cycle.Options].
 	// Empty means kube-system.
 	Namespace string
-	// PollInterval is about how long a repair waits between looks at what it has changed.
+	// PollInterval is about how long a repair waits between polls of what it has changed.
 	// Zero leaves that to the package that does the repair. A cycle's waits at most a minute.
 	PollInterval time.Duration
 	// Run configures [Manager.Run].

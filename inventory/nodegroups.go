@@ -25,7 +25,7 @@ const describesAtOnce = 4
 // opCreate names the mark that [nodegroup.ReadMark] reads.
 const opCreate mark.Op = "create"
 
-func (s *survey) readNodegroups(ctx context.Context) error {
+func (s *scan) readNodegroups(ctx context.Context) error {
 	if s.options.EKS == nil {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (s *survey) readNodegroups(ctx context.Context) error {
 }
 
 // describeNodegroup returns nil for one that has gone since the listing.
-func (s *survey) describeNodegroup(ctx context.Context, name string) (*types.Nodegroup, error) {
+func (s *scan) describeNodegroup(ctx context.Context, name string) (*types.Nodegroup, error) {
 	out, err := s.options.EKS.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &s.scope.Cluster, NodegroupName: &name})
 	switch err = replied("eks:DescribeNodegroup", out, err); {
 	case errors.Is(err, belay.ErrNotFound):
@@ -79,7 +79,7 @@ func groupsOf(n *types.Nodegroup) (names []string) {
 	return names
 }
 
-func (s *survey) judgeNodegroups() {
+func (s *scan) judgeNodegroups() {
 	for _, n := range s.managed {
 		name, m := aws.ToString(n.NodegroupName), nodegroup.ReadMark(n)
 		resource := belay.Resource{Kind: belay.KindNodegroup, Scope: s.scope.Cluster, ID: name}
@@ -107,7 +107,7 @@ func (s *survey) judgeNodegroups() {
 	}
 }
 
-func (s *survey) nodegroupRemedy(n *types.Nodegroup, found Kind) string {
+func (s *scan) nodegroupRemedy(n *types.Nodegroup, found Kind) string {
 	verb := "describe-nodegroup"
 	switch {
 	case n.Status == types.NodegroupStatusActive && found == KindAbandonedNodegroup:
@@ -119,7 +119,7 @@ func (s *survey) nodegroupRemedy(n *types.Nodegroup, found Kind) string {
 }
 
 // nodegroupDoubt returns a reason to leave a group's instances to EKS, or "".
-func (s *survey) nodegroupDoubt(group string) string {
+func (s *scan) nodegroupDoubt(group string) string {
 	for _, n := range s.managed {
 		if n.Status != types.NodegroupStatusActive && n.Status != types.NodegroupStatusDegraded && slices.Contains(groupsOf(n), group) {
 			return fmt.Sprintf("its node group, %s, is %s", aws.ToString(n.NodegroupName), n.Status)

@@ -48,7 +48,7 @@ type node struct {
 }
 
 // readNodes keeps one page of whole Nodes at a time.
-func (s *survey) readNodes(ctx context.Context) error {
+func (s *scan) readNodes(ctx context.Context) error {
 	if s.options.Kubernetes == nil {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (s *survey) readNodes(ctx context.Context) error {
 	return err
 }
 
-func (s *survey) newNode(in *corev1.Node) node {
+func (s *scan) newNode(in *corev1.Node) node {
 	n := node{name: in.Name, version: in.ResourceVersion, uid: in.UID, created: in.CreationTimestamp.Time, changed: in.CreationTimestamp.Time}
 	n.instance, _ = asg.ParseProviderID(in.Spec.ProviderID)
 	n.deleting = in.DeletionTimestamp != nil
@@ -104,7 +104,7 @@ func notEC2(providerID string) bool {
 		(strings.HasPrefix(id, "aws://") && (strings.Contains(id, "/fargate-") || strings.Contains(id, "/sagemaker/")))
 }
 
-func (s *survey) cordonOf(in *corev1.Node) (Finding, bool) {
+func (s *scan) cordonOf(in *corev1.Node) (Finding, bool) {
 	resource := belay.Resource{Kind: belay.KindCordon, ID: in.Name}
 	if m := drain.ReadMark(in); m.State != belay.MarkNone {
 		f, ok := markFinding(m.Mark, KindAbandonedCordon, resource, "drain")
@@ -134,7 +134,7 @@ func (s *survey) cordonOf(in *corev1.Node) (Finding, bool) {
 }
 
 // judgeNodes finds the Nodes in scope that have no instance, or a cordon worth telling of.
-func (s *survey) judgeNodes() {
+func (s *scan) judgeNodes() {
 	// Until one Node is shown to be the scope's, the client may be another cluster's.
 	whole := !s.scope.narrowed() && slices.ContainsFunc(s.nodes, s.covers)
 	for _, n := range s.nodes {
@@ -156,7 +156,7 @@ func (s *survey) judgeNodes() {
 }
 
 // covers reports whether the Node's own instance places it in scope.
-func (s *survey) covers(n node) bool {
+func (s *scan) covers(n node) bool {
 	_, member := s.member(n.instance)
 	i := s.instances[n.instance]
 	detached := i.cycle != nil && s.inScope[i.cycle.Group] && i.owner != theirs && i.group == ""
@@ -165,7 +165,7 @@ func (s *survey) covers(n node) bool {
 
 // instanceGone reports whether EC2 calls the Node's instance terminated, or knows
 // nothing of it though the Node is not new. A stopped instance is not gone.
-func (s *survey) instanceGone(n node) bool {
+func (s *scan) instanceGone(n node) bool {
 	if i, listed := s.instances[n.instance]; listed {
 		return i.state == ec2types.InstanceStateNameTerminated
 	}
@@ -175,12 +175,12 @@ func (s *survey) instanceGone(n node) bool {
 
 // latelyReady reports whether EC2 does not list the instance of an unready Node, and
 // it is too soon to take that to mean that the Node is dead.
-func (s *survey) latelyReady(n node) bool {
+func (s *scan) latelyReady(n node) bool {
 	_, listed := s.instances[n.instance]
 	return !listed && !s.past(n.changed, s.options.Grace)
 }
 
-func (s *survey) judgeGone(n node) {
+func (s *scan) judgeGone(n node) {
 	f := Finding{
 		Kind: KindNodeWithoutInstance, Resource: nodeResource(n.name), Since: n.changed, Repairable: true,
 		Evidence: fmt.Sprintf("its instance, %s, is terminated", n.instance), Remedy: remedy.Command("kubectl", "delete", "node", n.name),

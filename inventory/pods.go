@@ -20,7 +20,7 @@ const podPoll = 5 * time.Second
 // deletion tells the Node's name: a guess at it would find no pods, and prove nothing.
 func (p *pass) awaitPods(ctx context.Context, f Finding) error {
 	deleted, watched := p.latest.deletedNode(f.Resource.ID)
-	deadline := p.sighted.Add(p.o.PodGrace)
+	deadline := p.firstEnded.Add(p.o.PodGrace)
 	if watched {
 		deadline = deleted.at.Add(p.o.PodGrace)
 	}

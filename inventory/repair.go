@@ -39,10 +39,10 @@ const (
 // The report is that of the first scan, with an outcome on each chosen finding. It
 // comes with errors too, unless that scan failed.
 func (m *Manager) Repair(ctx context.Context, opts ...func(*RepairOptions)) (*Report, error) {
-	return m.repairWithin(ctx, check.Options(opts), &budget{})
+	return m.repairWithin(ctx, check.Options(opts), &repairCap{})
 }
 
-func (m *Manager) repairWithin(ctx context.Context, o RepairOptions, b *budget) (_ *Report, err error) {
+func (m *Manager) repairWithin(ctx context.Context, o RepairOptions, b *repairCap) (_ *Report, err error) {
 	ctx, op := m.begin(ctx, "repair cluster", o.OnEvent)
 	defer op.End(ctx, &err)
 	if err := o.clean(m.options); err != nil {
@@ -51,13 +51,13 @@ func (m *Manager) repairWithin(ctx context.Context, o RepairOptions, b *budget) 
 	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
 	defer cancel()
 
-	first, err := m.survey(ctx, op, scanTimeout)
+	first, err := m.scan(ctx, op, scanTimeout)
 	if err != nil {
 		return nil, err
 	}
 	report := first.report()
 	b.limit = o.limit(report.Instances)
-	p := &pass{Manager: m, op: op, o: o, budget: b, first: first, sighted: time.Now()}
+	p := &pass{Manager: m, op: op, o: o, repairs: b, first: first, firstEnded: time.Now()}
 	tasks := p.choose(report.Findings)
 	if !o.Apply || len(tasks) == 0 {
 		return report, nil
@@ -76,14 +76,14 @@ func (m *Manager) exclusively(ctx context.Context, op *observe.Op, work func(con
 // pass is one call's way through its repairs.
 type pass struct {
 	*Manager
-	op     *observe.Op
-	o      RepairOptions
-	budget *budget
+	op      *observe.Op
+	o       RepairOptions
+	repairs *repairCap
 
-	first   *survey
-	sighted time.Time // when the first scan ended
-	latest  *survey
-	fresh   bool // nothing has been done or awaited since the latest scan
+	first      *scan
+	firstEnded time.Time // when the first scan ended
+	latest     *scan
+	fresh      bool // nothing has been done or awaited since the latest scan
 
 	undone []belay.Resource
 	left   []belay.Leftover
@@ -122,7 +122,7 @@ func (p *pass) choose(findings []Finding) (tasks []task) {
 		switch {
 		case p.o.Apply:
 			t.record(OutcomeDeferred, "the pass ended first")
-		case i < p.budget.limit:
+		case i < p.repairs.limit:
 			t.record(OutcomePlanned, "")
 		default:
 			t.record(OutcomeDeferred, p.capped())
@@ -131,7 +131,7 @@ func (p *pass) choose(findings []Finding) (tasks []task) {
 	return tasks
 }
 
-func (p *pass) capped() string { return fmt.Sprintf("over the cap of %d", p.budget.limit) }
+func (p *pass) capped() string { return fmt.Sprintf("over the cap of %d", p.repairs.limit) }
 
 func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 	// Waiting under the Lease lets reads catch up with its last holder's repairs.
@@ -139,7 +139,7 @@ func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 	if !poll.Sleep(ctx, p.o.Spacing) {
 		return errclass.Stopped(ctx, nil)
 	}
-	if err := p.look(ctx); err != nil {
+	if err := p.rescan(ctx); err != nil {
 		return err
 	}
 
@@ -151,7 +151,7 @@ func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 		case ctx.Err() != nil, len(failures) == maxFailures:
 		case !slices.ContainsFunc(t, func(f *Finding) bool { return p.confirmed(*f) }):
 			t.record(OutcomeCleared, "")
-		case p.budget.spent():
+		case p.repairs.spent():
 			t.record(OutcomeDeferred, p.capped())
 		default:
 			err := p.attempt(ctx, t)
@@ -160,7 +160,7 @@ func (p *pass) repairAll(ctx context.Context, tasks []task) error {
 			}
 			// A failure that changed nothing leaves room, or it would starve the rest for good.
 			if t[0].Outcome == OutcomeRepaired || changed(err) {
-				p.budget.used++
+				p.repairs.used++
 			}
 		}
 	}
@@ -186,12 +186,12 @@ func (p *pass) attempt(ctx context.Context, t task) error {
 	return err
 }
 
-// look scans again, unless the latest scan has only just ended.
-func (p *pass) look(ctx context.Context) error {
+// rescan scans again, unless the latest scan has only just ended.
+func (p *pass) rescan(ctx context.Context) error {
 	if p.fresh {
 		return nil
 	}
-	latest, err := p.survey(ctx, p.op, scanTimeout)
+	latest, err := p.scan(ctx, p.op, scanTimeout)
 	if err == nil {
 		p.latest, p.fresh = latest, true
 	}

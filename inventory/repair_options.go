@@ -19,11 +19,11 @@ type RepairOptions struct {
 	// and says what it would repair.
 	Apply bool
 
-	// Spacing is the time between the two sightings of a finding. It should be longer
+	// Spacing is the time between the two scans that must both find a finding. It should be longer
 	// than AWS's reads can lag. Zero means 1 minute.
 	Spacing time.Duration
 	// PodGrace is how long an instance without a Node is given for its pods to go,
-	// from the Node's deletion or else from the first sighting. The wait ends early
+	// from the Node's deletion or else from the first scan. The wait ends early
 	// only if [Manager.Run] saw which Node it was. Zero means 2 minutes.
 	PodGrace time.Duration
 	// MaxRepairs caps the repairs of a pass. One that fails counts only if it has changed

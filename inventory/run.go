@@ -11,8 +11,8 @@ import (
 	"github.com/belay/belay/internal/poll"
 )
 
-// settleTime is how long a deleted Node waits for others to share its scan.
-const settleTime = 15 * time.Second
+// debounce is how long a deleted Node waits for others to share its scan.
+const debounce = 15 * time.Second
 
 // RunOptions configures [Manager.Run].
 type RunOptions struct {
@@ -52,7 +52,7 @@ func (m *Manager) Run(ctx context.Context) (err error) {
 
 func (m *Manager) repeat(ctx context.Context, op *observe.Op, deleted <-chan struct{}) error {
 	o := m.options.Run
-	var repairs budget // shared until an interval passes, or a stream of deletions would lift the cap
+	var repairs repairCap // shared until an interval passes, or a stream of deletions would lift the cap
 	for first := true; ; first = false {
 		report, err := m.repairWithin(ctx, o.Repair, &repairs)
 		if o.OnReport != nil && (report != nil || ctx.Err() == nil) {
@@ -75,9 +75,9 @@ func (m *Manager) repeat(ctx context.Context, op *observe.Op, deleted <-chan str
 		case <-ctx.Done():
 			return nil
 		case <-time.After(poll.Jitter("scan", o.Interval)):
-			repairs = budget{}
+			repairs = repairCap{}
 		case <-wake:
-			if !poll.Sleep(ctx, settleTime) {
+			if !poll.Sleep(ctx, debounce) {
 				return nil
 			}
 		}

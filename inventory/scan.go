@@ -37,15 +37,15 @@ func (m *Manager) Scan(ctx context.Context, opts ...func(*ScanOptions)) (_ *Repo
 	if err := check.Default("Timeout", &o.Timeout, scanTimeout); err != nil {
 		return nil, err
 	}
-	s, err := m.survey(ctx, op, o.Timeout)
+	s, err := m.scan(ctx, op, o.Timeout)
 	if err != nil {
 		return nil, err
 	}
 	return s.report(), nil
 }
 
-// survey is one look at the scope, and what it shows.
-type survey struct {
+// scan is one read of the scope, and what it shows.
+type scan struct {
 	*Manager
 	op      *observe.Op
 	started time.Time
@@ -63,10 +63,10 @@ type survey struct {
 	cycleOf  map[belay.Resource]string // the group whose cycle a finding is part of
 }
 
-func (m *Manager) survey(ctx context.Context, op *observe.Op, timeout time.Duration) (*survey, error) {
+func (m *Manager) scan(ctx context.Context, op *observe.Op, timeout time.Duration) (*scan, error) {
 	ctx, cancel := poll.WithTimeout(ctx, timeout)
 	defer cancel()
-	s := &survey{
+	s := &scan{
 		Manager: m, op: op, started: time.Now(),
 		leases: map[string]belay.Mark{}, instances: map[string]instance{}, cycleOf: map[belay.Resource]string{},
 	}
@@ -80,7 +80,7 @@ func (m *Manager) survey(ctx context.Context, op *observe.Op, timeout time.Durat
 	}
 	s.judgeNodegroups()
 	s.judgeCycles()
-	s.judgeStrays()
+	s.judgeUngrouped()
 	if m.options.Kubernetes != nil {
 		s.judgeMembers()
 		s.judgeNodes()
@@ -95,12 +95,12 @@ func compareFindings(a, b Finding) int {
 		cmp.Compare(a.Resource.Scope, b.Resource.Scope), cmp.Compare(a.Resource.ID, b.Resource.ID))
 }
 
-func (s *survey) add(f Finding) { s.findings = append(s.findings, f) }
+func (s *scan) add(f Finding) { s.findings = append(s.findings, f) }
 
 // past reports whether t is known, and was at least d before the scan began.
-func (s *survey) past(t time.Time, d time.Duration) bool { return !t.IsZero() && s.started.Sub(t) >= d }
+func (s *scan) past(t time.Time, d time.Duration) bool { return !t.IsZero() && s.started.Sub(t) >= d }
 
-func (s *survey) report() *Report {
+func (s *scan) report() *Report {
 	r := &Report{
 		Started: s.started, Groups: len(s.groups), Nodes: len(s.nodes),
 		Unchecked: s.options.unchecked(), Findings: append([]Finding{}, s.findings...),
@@ -113,7 +113,7 @@ func (s *survey) report() *Report {
 
 // identity tells the object of a finding from others that have had its name. It is
 // empty where the id alone does that.
-func (s *survey) identity(f Finding) string {
+func (s *scan) identity(f Finding) string {
 	switch f.Resource.Kind {
 	case belay.KindNode, belay.KindCordon:
 		return string(s.node(f.Resource.ID).uid)
@@ -129,7 +129,7 @@ func (s *survey) identity(f Finding) string {
 }
 
 // node returns the Node with this name, or zero.
-func (s *survey) node(name string) node {
+func (s *scan) node(name string) node {
 	if i := slices.IndexFunc(s.nodes, func(n node) bool { return n.name == name }); i >= 0 {
 		return s.nodes[i]
 	}

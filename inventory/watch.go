@@ -32,7 +32,7 @@ type deletions struct {
 
 // deletedNode returns the watched deletion of an instance's Node, if that came after its
 // launch. An instance that has been started again since then is a new one, yet to join.
-func (s *survey) deletedNode(id string) (deletion, bool) {
+func (s *scan) deletedNode(id string) (deletion, bool) {
 	found, ok := s.deletions.of(id)
 	return found, ok && found.at.After(s.instances[id].launched)
 }

@@ -21,7 +21,7 @@ import (
 // until that is confirmed, so it can return up to UndoTimeout after ctx ends. The
 // error is then a [*belay.Error] that wraps the first cause, and lists the group
 // as undone or left. KeepOnFailure keeps the group instead, as does a Key when ctx
-// ends. A group that turns out ACTIVE at that last look is a success.
+// ends. A group that turns out ACTIVE at that last read is a success.
 // A name that is taken fails with [belay.ErrExists], and nothing is deleted.
 //
 // The input is not changed. It must have no ClientRequestToken: use
@@ -39,19 +39,19 @@ func (m *Manager) CreateNodegroup(ctx context.Context, in *eks.CreateNodegroupIn
 			return nil, err
 		}
 	}
-	c.finish(context.WithoutCancel(ctx), poll.Retry)
+	c.removeMark(context.WithoutCancel(ctx), poll.Retry)
 	return c.group, nil
 }
 
 func (c *creation) run(ctx context.Context) error {
 	ctx, cancel := poll.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
-	c.patient = true
+	c.blocking = true
 	err := poll.Until(ctx, c.op, func(ctx context.Context) (belay.Progress, error) {
 		if err := c.start(ctx); err != nil || c.owned {
 			return belay.Progress{Done: true}, err
 		}
-		return c.manager.later(), nil
+		return c.manager.nextPoll(), nil
 	})
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (c *creation) fail(ctx context.Context, cause error) error {
 	case c.keyed() && ctx.Err() != nil:
 		return c.leave(cause, errors.New("kept for the next call with the same key"))
 	case c.options.KeepOnFailure:
-		c.hold(context.WithoutCancel(ctx), poll.Retry)
+		c.holdMark(context.WithoutCancel(ctx), poll.Retry)
 		return c.leave(cause, errKept)
 	}
 	err := undo.Plan{c.rollback().step(cause)}.Fail(ctx, c.op, c.options.UndoTimeout, cause)

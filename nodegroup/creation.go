@@ -23,20 +23,20 @@ import (
 // start to end, and each step builds its own from the group's tags.
 type creation struct {
 	target
-	manager *Manager
-	op      *observe.Op
-	options CreateOptions
-	input   eks.CreateNodegroupInput
-	mark    mark.Mark
-	patient bool // a create that is on its way is heard out, even if the context ends
+	manager  *Manager
+	op       *observe.Op
+	options  CreateOptions
+	input    eks.CreateNodegroupInput
+	mark     mark.Mark
+	blocking bool // a create that is on its way is waited for, even if the context ends
 
-	unmarked bool // the role may not tag
-	inDoubt  bool // a create went out, and may have been applied
-	owned    bool // the group is provably this call's, or its key's
-	served   bool // it is known to have been ACTIVE
-	doomed   bool // a delete went out, and may have been applied
-	group    *types.Nodegroup
-	absence  absence
+	unmarked   bool // the role may not tag
+	inDoubt    bool // a create went out, and may have been applied
+	owned      bool // the group is provably this call's, or its key's
+	wasActive  bool // it is known to have been ACTIVE
+	deleteSent bool // a delete went out, and may have been applied
+	group      *types.Nodegroup
+	absence    absence
 }
 
 // creationOf returns a creation that has names but no input, and why it is invalid.
@@ -67,7 +67,7 @@ func (m *Manager) newCreation(in *eks.CreateNodegroupInput, o CreateOptions) (*c
 func (c *creation) keyed() bool { return c.options.Key != "" }
 
 func (c *creation) active() bool {
-	return c.owned && !c.doomed && c.group != nil && c.group.Status == types.NodegroupStatusActive
+	return c.owned && !c.deleteSent && c.group != nil && c.group.Status == types.NodegroupStatusActive
 }
 
 // own records that n is ours.
@@ -80,16 +80,16 @@ func (c *creation) own(n *types.Nodegroup) {
 
 func (c *creation) see(n *types.Nodegroup) {
 	c.arn = cmp.Or(c.arn, aws.ToString(n.NodegroupArn))
-	c.group, c.served = n, c.served || hasServed(n)
+	c.group, c.wasActive = n, c.wasActive || hasBeenActive(n)
 }
 
-// bearsOurMark reports whether n carries this call's attempt.
-func (c *creation) bearsOurMark(n *types.Nodegroup) bool {
+// hasOurMark reports whether n carries this call's attempt.
+func (c *creation) hasOurMark(n *types.Nodegroup) bool {
 	m, _ := createMark(n)
 	return m.Attempt == c.mark.Attempt
 }
 
-// check takes one look at a group that is ours.
+// check polls a group that is ours, once.
 func (c *creation) check(ctx context.Context) (belay.Progress, error) {
 	if c.active() {
 		return belay.Progress{Done: true}, nil
@@ -104,15 +104,15 @@ func (c *creation) check(ctx context.Context) (belay.Progress, error) {
 		c.owned = false // ours is gone, and the name now leads to a stranger
 		return belay.Progress{}, errclass.Conflict("another node group has replaced it")
 	}
-	if c.absence.note(n) {
+	if c.absence.observe(n) {
 		return belay.Progress{}, errclass.Final(errors.New("the node group has disappeared"), belay.ErrNotFound)
 	}
 	if n == nil {
 		c.op.Step(ctx, belay.StepWait, "not visible yet")
-		return c.manager.later(), nil
+		return c.manager.nextPoll(), nil
 	}
 	c.see(n)
-	return c.judge(ctx)
+	return c.applyStatus(ctx)
 }
 
 // predates reports whether n is an earlier group of the same name, shown by a read that lags.
@@ -120,8 +120,8 @@ func (c *creation) predates(n *types.Nodegroup) bool {
 	return c.replacedBy(n) && c.group != nil && aws.ToTime(n.CreatedAt).Before(aws.ToTime(c.group.CreatedAt))
 }
 
-// judge says what the status last seen means for the create.
-func (c *creation) judge(ctx context.Context) (belay.Progress, error) {
+// applyStatus says what the status last seen means for the create.
+func (c *creation) applyStatus(ctx context.Context) (belay.Progress, error) {
 	switch c.group.Status {
 	case types.NodegroupStatusActive:
 		return belay.Progress{Done: true}, nil
@@ -129,7 +129,7 @@ func (c *creation) judge(ctx context.Context) (belay.Progress, error) {
 		return belay.Progress{}, statusOf(c.group)
 	default:
 		c.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting for ACTIVE", statusOf(c.group)))
-		return c.manager.later(), nil
+		return c.manager.nextPoll(), nil
 	}
 }
 
@@ -143,8 +143,8 @@ func once(ctx context.Context, _ *observe.Op, call func(context.Context) error) 
 // tagTimeout bounds a change of mark, which never fails an operation.
 const tagTimeout = 10 * time.Second
 
-// finish takes the mark off a group that is ACTIVE.
-func (c *creation) finish(ctx context.Context, try attempts) {
+// removeMark takes the mark off a group that is ACTIVE.
+func (c *creation) removeMark(ctx context.Context, try attempts) {
 	if _, marked := c.group.Tags[opCreate.Tag()]; !marked {
 		return
 	}
@@ -160,9 +160,9 @@ func (c *creation) finish(ctx context.Context, try attempts) {
 	c.group = &cleared
 }
 
-// hold marks a group as kept on purpose, unless another call has taken it over.
-func (c *creation) hold(ctx context.Context, try attempts) {
-	if !c.owned || !c.bearsOurMark(c.group) {
+// holdMark marks a group as kept on purpose, unless another call has taken it over.
+func (c *creation) holdMark(ctx context.Context, try attempts) {
+	if !c.owned || !c.hasOurMark(c.group) {
 		return
 	}
 	ctx, cancel := poll.WithTimeout(ctx, tagTimeout)

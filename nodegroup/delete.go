@@ -33,16 +33,16 @@ func (m *Manager) DeleteNodegroup(ctx context.Context, in *eks.DeleteNodegroupIn
 	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
 	defer cancel()
 	if d.key == "" {
-		// A group that reads have shown is quickly seen to go. The delete needs no look, though.
+		// A group that reads have shown is quickly seen to go. The delete needs no read, though.
 		if n, _ := m.describe(ctx, *d.target); n != nil {
-			d.absence.note(n)
+			d.absence.observe(n)
 		}
 	}
 	return d.failed(poll.Until(ctx, d.op, func(ctx context.Context) (belay.Progress, error) {
 		if d.accepted {
 			return d.confirm(ctx)
 		}
-		return d.start(ctx, func() bool { return d.absence.note(nil) })
+		return d.start(ctx, func() bool { return d.absence.observe(nil) })
 	}))
 }
 
@@ -112,7 +112,7 @@ func (d *deletion) start(ctx context.Context, sure func() bool) (belay.Progress,
 	case n.Status == types.NodegroupStatusDeleteFailed:
 		d.op.Warn(ctx, "an earlier delete failed", statusOf(n))
 	}
-	d.absence.note(n)
+	d.absence.observe(n)
 	return d.request(ctx, n)
 }
 
@@ -133,10 +133,10 @@ func (d *deletion) missing(ctx context.Context, n *types.Nodegroup, sure func() 
 		return belay.Progress{Done: true}
 	}
 	d.op.Step(ctx, belay.StepWait, "not found under this key, looking again to be sure")
-	return d.manager.later()
+	return d.manager.nextPoll()
 }
 
-// startByName deletes without a look first, which the role may not be allowed. A
+// startByName deletes without a read first, which the role may not be allowed. A
 // refusal or a lost reply may only mean that the group is going already.
 func (d *deletion) startByName(ctx context.Context) (belay.Progress, error) {
 	progress, err := d.request(ctx, nil)
@@ -144,7 +144,7 @@ func (d *deletion) startByName(ctx context.Context) (belay.Progress, error) {
 		return progress, err
 	}
 	if n, _ := d.manager.describe(ctx, *d.target); n != nil && n.Status == types.NodegroupStatusDeleting {
-		d.absence.note(n)
+		d.absence.observe(n)
 		return d.request(ctx, n)
 	}
 	return progress, err

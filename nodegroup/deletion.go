@@ -58,10 +58,10 @@ func (d *deletion) request(ctx context.Context, n *types.Nodegroup) (belay.Progr
 		}
 	}
 	d.op.Step(ctx, StepDelete, "delete accepted")
-	return d.manager.later(), nil
+	return d.manager.nextPoll(), nil
 }
 
-// confirm takes one look at a group whose delete was accepted.
+// confirm polls a group whose delete was accepted, once.
 func (d *deletion) confirm(ctx context.Context) (belay.Progress, error) {
 	n, err := d.manager.describe(ctx, *d.target)
 	if err != nil && !errors.Is(err, belay.ErrNotFound) { // a cluster goes only after its groups
@@ -70,12 +70,12 @@ func (d *deletion) confirm(ctx context.Context) (belay.Progress, error) {
 	if n != nil && d.replacedBy(n) {
 		if d.key != "" && d.covers(n) { // a lagging read had shown the group of an earlier try
 			d.accepted, d.arn = false, ""
-			return d.manager.later(), nil
+			return d.manager.nextPoll(), nil
 		}
 		n = nil
 	}
 	switch {
-	case d.absence.note(n):
+	case d.absence.observe(n):
 		return belay.Progress{Done: true}, nil
 	case n == nil:
 		d.op.Step(ctx, belay.StepWait, "not found, looking again to be sure")
@@ -84,25 +84,25 @@ func (d *deletion) confirm(ctx context.Context) (belay.Progress, error) {
 	default:
 		return d.stillThere(ctx, n), nil
 	}
-	return d.manager.later(), nil
+	return d.manager.nextPoll(), nil
 }
 
-// stillThere reports the wait for n to go, and says when to look again.
+// stillThere reports the wait for n to go, and says when to poll again.
 func (d *deletion) stillThere(ctx context.Context, n *types.Nodegroup) belay.Progress {
 	d.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting until it is gone", statusOf(n)))
-	return d.manager.later()
+	return d.manager.nextPoll()
 }
 
 // explain names the group of a rollback that began with cause and ended in err.
 func (d *deletion) explain(cause, err error) belay.Leftover {
-	state, summary := d.standing(err)
+	state, summary := d.leftState(err)
 	if !strings.Contains(cause.Error(), err.Error()) { // one denial is worth reading once
 		summary += ": " + err.Error()
 	}
 	return d.leftover(state, errclass.New(summary, belay.Retryable(err), err))
 }
 
-func (d *deletion) standing(err error) (belay.LeftState, string) {
+func (d *deletion) leftState(err error) (belay.LeftState, string) {
 	var status *StatusError
 	switch {
 	case d.accepted && !errors.As(err, &status):
@@ -120,6 +120,6 @@ func (d *deletion) failed(err error) error {
 	if err == nil || (!d.accepted && !d.inDoubt) {
 		return err
 	}
-	state, summary := d.standing(err)
+	state, summary := d.leftState(err)
 	return &belay.Error{Op: d.op.String(), Cause: err, Left: []belay.Leftover{d.leftover(state, errors.New(summary))}}
 }

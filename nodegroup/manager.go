@@ -49,7 +49,7 @@ const (
 
 // Options configures a [Manager].
 type Options struct {
-	// PollInterval is about how long to wait between looks at a node group. Zero means 6 s.
+	// PollInterval is about how long to wait between polls of a node group. Zero means 6 s.
 	PollInterval time.Duration
 	// Logger receives every event, and each leftover by name. Nil logs nothing.
 	Logger *slog.Logger
@@ -73,8 +73,8 @@ func New(client API, opts ...func(*Options)) *Manager {
 	return &Manager{client: client, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), interval: o.PollInterval, invalid: invalid}
 }
 
-// later is the progress of an operation that has to look again.
-func (m *Manager) later() belay.Progress {
+// nextPoll is the progress of an operation that has to poll again.
+func (m *Manager) nextPoll() belay.Progress {
 	return belay.Progress{RetryAfter: poll.Jitter("node group", m.interval)}
 }
 

@@ -49,7 +49,7 @@ type DeleteOptions struct {
 	Key string
 	// Started is the latest time at which the create may have been sent. Steps with
 	// a Key need it: reads can lag, so for a minute after it "not found" is not taken
-	// for "gone". A blocking call looks for a minute instead.
+	// for "gone". A blocking call polls for a minute instead.
 	Started time.Time
 	// OnEvent is told of each step and each poll.
 	OnEvent func(belay.Event)

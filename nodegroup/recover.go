@@ -49,7 +49,7 @@ func (m *Manager) Recover(ctx context.Context, cluster, name string, opts ...fun
 			return belay.Progress{}, errclass.Final(err, belay.ErrConflict)
 		}
 		d.arn = aws.ToString(n.NodegroupArn)
-		d.absence.note(n)
+		d.absence.observe(n)
 		return d.request(ctx, n)
 	}))
 	return Recovery{Deleted: err == nil && (d.accepted || d.inDoubt)}, err

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	errServed    = errors.New("it has been ACTIVE, so it is never rolled back")
+	errWasActive = errors.New("it has been ACTIVE, so it is never rolled back")
 	errTakenOver = errors.New("its mark is no longer this call's")
 	errExpired   = errors.New("the time to roll back has passed")
 )
@@ -22,7 +22,7 @@ var (
 type rollback struct {
 	*creation
 	deletion    *deletion
-	failedLooks int
+	failedReads int
 }
 
 func (c *creation) rollback() *rollback {
@@ -42,7 +42,7 @@ func (r *rollback) step(cause error) undo.Step {
 	}}
 }
 
-// advance looks at the group again, and deletes it if that is still right.
+// advance reads the group again, and deletes it if that is still right.
 func (r *rollback) advance(ctx context.Context) (belay.Progress, error) {
 	if r.deletion.accepted {
 		return r.deletion.confirm(ctx)
@@ -54,50 +54,50 @@ func (r *rollback) advance(ctx context.Context) (belay.Progress, error) {
 	switch {
 	case errors.Is(err, belay.ErrNotFound):
 		return belay.Progress{}, undo.ErrNothing // its cluster is gone
-	case err != nil && !r.mayDeleteBlind(err):
+	case err != nil && !r.mayDeleteUnread(err):
 		return belay.Progress{}, err
 	case err == nil && n == nil && (!r.owned || r.keyed()):
 		// It may be there unseen: after a lost reply, or taken over by another call.
-		if !r.absence.note(nil) {
+		if !r.absence.observe(nil) {
 			r.op.Step(ctx, belay.StepWait, "not found, looking again to be sure")
-			return r.manager.later(), nil
+			return r.manager.nextPoll(), nil
 		}
 		if !r.owned {
 			return belay.Progress{}, undo.Leave(belay.LeftUnknown, errInDoubt)
 		}
 	case n != nil:
-		r.absence.note(n)
+		r.absence.observe(n)
 		if err := r.recheck(n); err != nil {
 			return belay.Progress{}, err
 		}
 	}
 	switch {
-	case r.served && r.doomed:
+	case r.wasActive && r.deleteSent:
 		return belay.Progress{}, undo.Leave(belay.LeftUnknown, errors.New("it turned ACTIVE as a delete went out, whose reply was lost"))
-	case r.served:
-		return belay.Progress{}, undo.Leave(belay.LeftKept, errServed)
+	case r.wasActive:
+		return belay.Progress{}, undo.Leave(belay.LeftKept, errWasActive)
 	case r.mark.Expired():
 		return belay.Progress{}, undo.Leave(belay.LeftKept, errExpired)
 	}
 	progress, err := r.deletion.request(ctx, n)
-	r.doomed = r.deletion.accepted || r.deletion.inDoubt
+	r.deleteSent = r.deletion.accepted || r.deletion.inDoubt
 	return progress, err
 }
 
-// mayDeleteBlind reports whether to go on though the group can't be read. That
+// mayDeleteUnread reports whether to go on though the group can't be read. That
 // takes a create that was seen accepted. Under a key another call may have taken
 // the group over, unless the role can't describe and so could never adopt.
-func (r *rollback) mayDeleteBlind(err error) bool {
-	r.failedLooks++
+func (r *rollback) mayDeleteUnread(err error) bool {
+	r.failedReads++
 	if r.keyed() {
 		return r.owned && errors.Is(err, belay.ErrDenied)
 	}
-	return r.owned && (!belay.Retryable(err) || r.failedLooks >= 3)
+	return r.owned && (!belay.Retryable(err) || r.failedReads >= 3)
 }
 
 // recheck returns why n, which has the group's name now, is not to be deleted.
 func (r *rollback) recheck(n *types.Nodegroup) error {
-	marked := r.bearsOurMark(n)
+	marked := r.hasOurMark(n)
 	switch {
 	case r.replacedBy(n):
 		return undo.ErrNothing
@@ -108,7 +108,7 @@ func (r *rollback) recheck(n *types.Nodegroup) error {
 	}
 	r.own(n)
 	// A reply with no tags at all says nothing of the mark; the ARN has shown it ours.
-	if !marked && !r.unmarked && !r.served && (len(n.Tags) > 0 || r.keyed()) {
+	if !marked && !r.unmarked && !r.wasActive && (len(n.Tags) > 0 || r.keyed()) {
 		return undo.Leave(belay.LeftKept, errclass.Final(errTakenOver, belay.ErrConflict))
 	}
 	return nil

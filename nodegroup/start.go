@@ -52,7 +52,7 @@ func (c *creation) send(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return errclass.Stopped(ctx, nil)
 	}
-	if c.patient {
+	if c.blocking {
 		ctx = context.WithoutCancel(ctx) // an answer is worth more than a prompt return
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -66,7 +66,7 @@ func (c *creation) send(ctx context.Context) error {
 	if out != nil && out.Nodegroup != nil {
 		accepted := *out.Nodegroup
 		if n = &accepted; !c.inDoubt {
-			n.Status = types.NodegroupStatusCreating // accepted is not done: only a later look can say more
+			n.Status = types.NodegroupStatusCreating // accepted is not done: only a later read can say more
 		}
 	}
 	c.own(n)
@@ -86,7 +86,7 @@ func (c *creation) claim(ctx context.Context, taken error) error {
 	case n == nil:
 		c.op.Step(ctx, belay.StepWait, "the name is taken by a node group that is not visible yet")
 		return nil
-	case c.bearsOurMark(n):
+	case c.hasOurMark(n):
 		c.own(n)
 		c.op.Step(ctx, StepCreate, "create was accepted, though its reply was lost")
 		return nil
@@ -117,8 +117,8 @@ func (c *creation) adopt(ctx context.Context, n *types.Nodegroup, taken error) e
 	case state.State == belay.MarkUnreadable:
 		return errclass.Conflict("%s", state.Problem)
 	case state.State == belay.MarkNone:
-		c.served = true // only a create that saw it ACTIVE takes the mark off
-	case !hasServed(n):
+		c.wasActive = true // only a create that saw it ACTIVE takes the mark off
+	case !hasBeenActive(n):
 		found := c.target
 		found.arn = aws.ToString(n.NodegroupArn)
 		if err := c.manager.writeMark(ctx, found, c.mark); err != nil {

@@ -40,8 +40,8 @@ func statusOf(n *types.Nodegroup) *StatusError {
 	return e
 }
 
-// hasServed reports whether the status shows that the group is or was ACTIVE, so
+// hasBeenActive reports whether the status shows that the group is or was ACTIVE, so
 // that it may be running someone's pods.
-func hasServed(n *types.Nodegroup) bool {
+func hasBeenActive(n *types.Nodegroup) bool {
 	return n.Status == types.NodegroupStatusActive || n.Status == types.NodegroupStatusUpdating || n.Status == types.NodegroupStatusDegraded
 }

@@ -48,7 +48,7 @@ func (m *Manager) StartCreate(ctx context.Context, in *eks.CreateNodegroupInput,
 	return c.progress(ctx)
 }
 
-// CheckCreate looks at the node group that has the Key, and takes its mark off
+// CheckCreate reads the node group that has the Key, and takes its mark off
 // once it is ACTIVE. When the create has failed or Timeout has passed, the error
 // is not [belay.Retryable] and names the group: call [Manager.AbortCreate].
 func (m *Manager) CheckCreate(ctx context.Context, cluster, name string, opts ...func(*CreateOptions)) (_ CreateProgress, err error) {
@@ -91,7 +91,7 @@ func (m *Manager) AbortCreate(ctx context.Context, cluster, name string, opts ..
 		return belay.Progress{}, err
 	case !c.owned && time.Since(c.options.Started) < readLag:
 		c.op.Step(ctx, belay.StepWait, "not found, but too new to be sure")
-		return m.later(), nil
+		return m.nextPoll(), nil
 	case !c.owned:
 		return belay.Progress{Done: true}, nil
 	case n.Status == types.NodegroupStatusDeleting:
@@ -99,15 +99,15 @@ func (m *Manager) AbortCreate(ctx context.Context, cluster, name string, opts ..
 	case n.Status == types.NodegroupStatusDeleteFailed:
 		d.accepted = true
 		return belay.Progress{}, d.failed(statusOf(n))
-	case c.served:
-		return belay.Progress{}, c.leave(errclass.Final(aborted, belay.ErrConflict), errServed)
+	case c.wasActive:
+		return belay.Progress{}, c.leave(errclass.Final(aborted, belay.ErrConflict), errWasActive)
 	case c.options.KeepOnFailure || c.mark.Fields[fieldKeep] != "" || c.mark.Held():
-		c.hold(ctx, once)
+		c.holdMark(ctx, once)
 		return belay.Progress{}, c.leave(aborted, errKept)
 	}
 	progress, err := d.request(ctx, n)
 	if err != nil {
-		state, summary := d.standing(err)
+		state, summary := d.leftState(err)
 		err = &belay.Error{Op: c.op.String(), Cause: err, Left: []belay.Leftover{c.leftover(state, errors.New(summary))}}
 	}
 	return progress, err
@@ -135,7 +135,7 @@ func (c *creation) resume(ctx context.Context) (*types.Nodegroup, error) {
 	}
 	c.own(n)
 	if described.State == belay.MarkNone {
-		c.served = true
+		c.wasActive = true
 	} else {
 		c.mark = m
 	}
@@ -144,11 +144,11 @@ func (c *creation) resume(ctx context.Context) (*types.Nodegroup, error) {
 
 // progress answers a step from the group as last seen.
 func (c *creation) progress(ctx context.Context) (CreateProgress, error) {
-	p := CreateProgress{Progress: c.manager.later(), Seen: c.owned, Nodegroup: c.group}
+	p := CreateProgress{Progress: c.manager.nextPoll(), Seen: c.owned, Nodegroup: c.group}
 	started := c.options.Started
 	if c.group != nil {
 		var err error
-		if p.Progress, err = c.judge(ctx); err != nil {
+		if p.Progress, err = c.applyStatus(ctx); err != nil {
 			return p, c.leave(err, errNotAborted)
 		}
 		if started.IsZero() {
@@ -157,9 +157,9 @@ func (c *creation) progress(ctx context.Context) (CreateProgress, error) {
 	}
 	switch {
 	case p.Done:
-		c.finish(ctx, once)
+		c.removeMark(ctx, once)
 		p.Nodegroup = c.group
-	case !c.served && !started.IsZero() && time.Since(started) > c.options.Timeout:
+	case !c.wasActive && !started.IsZero() && time.Since(started) > c.options.Timeout:
 		late := errclass.Final(fmt.Errorf("not ACTIVE after %s", c.options.Timeout), belay.ErrTimeout)
 		if c.owned {
 			late = c.leave(late, errNotAborted)

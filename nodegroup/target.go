@@ -55,7 +55,7 @@ func (t target) replacedBy(n *types.Nodegroup) bool {
 }
 
 // leftover names the group, with the command that suits its state: a group that
-// is going or in doubt wants a look, not a delete.
+// is going or in doubt wants a describe, not a delete.
 func (t target) leftover(state belay.LeftState, reason error) belay.Leftover {
 	verb := "delete-nodegroup"
 	if state == belay.LeftGoing || state == belay.LeftUnknown {
@@ -103,9 +103,9 @@ type absence struct {
 	since time.Time // of the first miss in a row, or zero
 }
 
-// note takes in a read, and reports whether the group is gone: after two misses
+// observe takes in a read, and reports whether the group is gone: after two misses
 // if reads have shown it, and otherwise only when they have had time to.
-func (a *absence) note(n *types.Nodegroup) bool {
+func (a *absence) observe(n *types.Nodegroup) bool {
 	switch {
 	case n != nil:
 		*a = absence{seen: true}

@@ -31,7 +31,7 @@ type updating struct {
 	keyed   bool   // the same call would send the same token
 	added   *int32 // the desired size that we put in the request, if any
 	update  Update
-	unsure  bool // a request may have begun an update whose id we never heard
+	unsure  bool // a request may have begun an update whose id we never got
 }
 
 func (u *Updater) newUpdating(op *observe.Op, r updateRequest, key string) *updating {
@@ -49,7 +49,7 @@ func (u *Updater) run(ctx context.Context, r updateRequest, o UpdateOptions) (_ 
 
 	w := u.newUpdating(op, r, o.Key)
 	err = poll.Until(ctx, op, func(ctx context.Context) (belay.Progress, error) {
-		step := w.look
+		step := w.check
 		if w.update.ID == "" {
 			step = w.send
 		}
@@ -70,7 +70,7 @@ func (u *Updater) start(ctx context.Context, r updateRequest, o UpdateOptions) (
 	return w.update, w.explain(err)
 }
 
-// CheckUpdate looks at an update once, given at least its Cluster, Nodegroup and
+// CheckUpdate polls an update once, given at least its Cluster, Nodegroup and
 // ID. It is Done when the update itself has succeeded, whatever the node group's
 // status. An update that failed or was cancelled gives an [*UpdateError].
 func (u *Updater) CheckUpdate(ctx context.Context, update Update, opts ...func(*UpdateOptions)) (_ Update, err error) {
@@ -86,7 +86,7 @@ func (u *Updater) CheckUpdate(ctx context.Context, update Update, opts ...func(*
 	}
 	w := &updating{Updater: u, op: op, update: update}
 	var failed *UpdateError
-	if err = w.look(ctx); errors.As(err, &failed) {
+	if err = w.check(ctx); errors.As(err, &failed) {
 		err = w.explain(err)
 	}
 	return w.update, err
@@ -95,7 +95,7 @@ func (u *Updater) CheckUpdate(ctx context.Context, update Update, opts ...func(*
 // send requests the update. After an unclear outcome it repeats the very same
 // request, which EKS answers with the update that it began, if it did.
 func (w *updating) send(ctx context.Context) error {
-	ready := w.prepare
+	ready := w.fitToLive
 	if w.unsure {
 		ready = w.checkRepeat
 	}
@@ -121,11 +121,11 @@ func (w *updating) send(ctx context.Context) error {
 	}
 	w.update.ID, w.update.Started = *begun.Id, time.Now()
 	w.op.Step(ctx, StepUpdate, "EKS accepted update "+w.update.ID)
-	return w.judge(ctx, begun)
+	return w.applyStatus(ctx, begun)
 }
 
-// prepare fits the request to the live node group.
-func (w *updating) prepare(ctx context.Context) error {
+// fitToLive fits the request to the live node group.
+func (w *updating) fitToLive(ctx context.Context) error {
 	live, err := describeExisting(ctx, w.client, target{cluster: w.update.Cluster, name: w.update.Nodegroup})
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (w *updating) checkRepeat(ctx context.Context) error {
 	return nil
 }
 
-func (w *updating) look(ctx context.Context) error {
+func (w *updating) check(ctx context.Context) error {
 	u := &w.update
 	u.Progress = belay.Progress{RetryAfter: poll.Jitter("update", w.interval)}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -166,14 +166,14 @@ func (w *updating) look(ctx context.Context) error {
 	case err != nil:
 		return err
 	case out != nil && out.Update != nil:
-		return w.judge(ctx, out.Update)
+		return w.applyStatus(ctx, out.Update)
 	}
 	w.op.Step(ctx, belay.StepWait, "waiting for EKS to show update "+u.ID)
 	return nil
 }
 
-// judge takes in what EKS says of the update. A status that we don't know is waited on.
-func (w *updating) judge(ctx context.Context, seen *types.Update) error {
+// applyStatus takes in what EKS says of the update. A status that we don't know is waited on.
+func (w *updating) applyStatus(ctx context.Context, seen *types.Update) error {
 	u := &w.update
 	u.Status, u.Type, u.Progress = seen.Status, cmp.Or(seen.Type, u.Type), belay.Progress{}
 	switch seen.Status {

@@ -7,13 +7,13 @@ import (
 	"github.com/belay/belay"
 )
 
-// budget counts repairs against the cap. Several passes may share one.
-type budget struct {
+// repairCap counts repairs against the cap. Several passes may share one.
+type repairCap struct {
 	limit int // as the latest pass found it, and zero before the first
 	used  int
 }
 
-func (b *budget) spent() bool { return b.used > 0 && b.used >= b.limit }
+func (b *repairCap) spent() bool { return b.used > 0 && b.used >= b.limit }
 
 // changed reports whether a repair that failed has changed something, or may have.
 //

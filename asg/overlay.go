@@ -7,51 +7,53 @@ import (
 )
 
 const (
-	// noteLasts is how much later than what we know first-hand a listing must be to
+	// overrideLasts is how much later than what we know first-hand a listing must be to
 	// outrank it. A listing can be stale even if it was made later.
-	noteLasts = 3 * time.Minute
+	overrideLasts = 3 * time.Minute
 	// maxJoined is how many joined instances may wait for a listing however long it takes.
 	maxJoined = 1000
 )
 
-type note[T any] struct {
+type override[T any] struct {
 	value T
 	until time.Time
 }
 
-func newNote[T any](value T) note[T] { return note[T]{value, time.Now().Add(noteLasts)} }
-
-func (n note[T]) endsBy(t time.Time) bool { return !t.Before(n.until) }
-
-// notes are laid over the listing.
-type notes struct {
-	// leaving instances are shown so wherever they are listed as present.
-	leaving map[string]note[Instance]
-	// joined instances are added to their groups until a listing has them.
-	joined map[string]note[Instance]
-	// protected instances have the protection given here until a listing agrees.
-	protected map[string]note[Instance]
-	// desired sizes, by group, stand until a listing agrees.
-	desired map[string]note[int]
-	// departed instances are left out of new listings, until AWS says by id that they are back.
-	departed map[string]note[struct{}]
+func newOverride[T any](value T) override[T] {
+	return override[T]{value, time.Now().Add(overrideLasts)}
 }
 
-func newNotes() notes {
-	return notes{
-		leaving: map[string]note[Instance]{}, joined: map[string]note[Instance]{}, protected: map[string]note[Instance]{},
-		desired: map[string]note[int]{}, departed: map[string]note[struct{}]{},
+func (n override[T]) endsBy(t time.Time) bool { return !t.Before(n.until) }
+
+// overlay is the overrides that are laid over the listing.
+type overlay struct {
+	// leaving instances are shown so wherever they are listed as present.
+	leaving map[string]override[Instance]
+	// joined instances are added to their groups until a listing has them.
+	joined map[string]override[Instance]
+	// protected instances have the protection given here until a listing agrees.
+	protected map[string]override[Instance]
+	// desired sizes, by group, stand until a listing agrees.
+	desired map[string]override[int]
+	// departed instances are left out of new listings, until AWS says by id that they are back.
+	departed map[string]override[struct{}]
+}
+
+func newOverlay() overlay {
+	return overlay{
+		leaving: map[string]override[Instance]{}, joined: map[string]override[Instance]{}, protected: map[string]override[Instance]{},
+		desired: map[string]override[int]{}, departed: map[string]override[struct{}]{},
 	}
 }
 
-func (n notes) hasDeparted(i Instance) bool {
+func (n overlay) hasDeparted(i Instance) bool {
 	_, ok := n.departed[i.ID]
 	return ok
 }
 
-// expire drops the notes that a listing taken at this time outranks. Age alone
-// must not, since the listing beneath a note may be older than what it tells of.
-func (n notes) expire(taken time.Time) {
+// expire drops the overrides that a listing taken at this time outranks. Age alone
+// must not, since the listing beneath an override may be older than what it tells of.
+func (n overlay) expire(taken time.Time) {
 	dropEnded(n.leaving, taken, nil)
 	dropEnded(n.joined, taken, nil)
 	dropEnded(n.protected, taken, nil)
@@ -59,9 +61,9 @@ func (n notes) expire(taken time.Time) {
 	dropEnded(n.departed, taken, nil)
 }
 
-// prune bounds the notes while no listing comes. It drops the old ones that are
+// prune bounds the overrides while no listing comes. It drops the old ones that are
 // about nothing in s, and the old joined ones once there are too many.
-func (n notes) prune(s *Snapshot) {
+func (n overlay) prune(s *Snapshot) {
 	shown := func(id string) bool {
 		_, ok := s.Instance(id)
 		return ok
@@ -80,19 +82,19 @@ func (n notes) prune(s *Snapshot) {
 	}
 }
 
-// dropEnded drops the notes that end by t, except those that keep, which may be nil, holds for.
-func dropEnded[T any](notes map[string]note[T], t time.Time, keep func(key string) bool) {
-	maps.DeleteFunc(notes, func(key string, n note[T]) bool { return n.endsBy(t) && (keep == nil || !keep(key)) })
+// dropEnded drops the overrides that end by t, except those that keep, which may be nil, holds for.
+func dropEnded[T any](overrides map[string]override[T], t time.Time, keep func(key string) bool) {
+	maps.DeleteFunc(overrides, func(key string, n override[T]) bool { return n.endsBy(t) && (keep == nil || !keep(key)) })
 }
 
-// over returns the listing with the notes laid over it.
-func (n notes) over(listed []Group) []Group {
+// over returns the listing with the overrides laid over it.
+func (n overlay) over(listed []Group) []Group {
 	groups := slices.Clone(listed)
 	copied := map[int]bool{}
 	edit := func(name string) *Group {
 		g, ok := findGroup(groups, name)
 		if !ok {
-			return &Group{} // no longer watched, so the note changes nothing
+			return &Group{} // no longer watched, so the override changes nothing
 		}
 		if !copied[g] {
 			groups[g].Instances, copied[g] = slices.Clone(groups[g].Instances), true

@@ -22,8 +22,8 @@ func (p *pass) terminate(ctx context.Context, f Finding) (bool, error) {
 	if err := p.awaitPods(ctx, f); err != nil {
 		return false, fmt.Errorf("waiting for the pods of %s: %w", f.Resource, err)
 	}
-	return p.destroy(ctx, f, destruction{
-		look: describeInstanceCommand(id),
+	return p.remove(ctx, f, removal{
+		inspect: describeInstanceCommand(id),
 		send: func(ctx context.Context) (sent, error) {
 			t, err := p.scaler.StartTerminate(ctx, group, []string{id}, func(o *asg.TerminateOptions) { o.IgnoreNotFound, o.OnEvent = true, p.op.Forward })
 			if changed := (*belay.Error)(nil); errors.As(err, &changed) {
@@ -34,7 +34,7 @@ func (p *pass) terminate(ctx context.Context, f Finding) (bool, error) {
 			}
 			return unsent, err
 		},
-		seen: func(s *survey) bool {
+		seen: func(s *scan) bool {
 			member, listed := s.members.Instance(id)
 			return !listed || member.Leaving() || s.instances[id].dying()
 		},
@@ -43,8 +43,8 @@ func (p *pass) terminate(ctx context.Context, f Finding) (bool, error) {
 
 func (p *pass) deleteNode(ctx context.Context, f Finding) (bool, error) {
 	name := f.Resource.ID
-	return p.destroy(ctx, f, destruction{
-		look: describeNodeCommand(name),
+	return p.remove(ctx, f, removal{
+		inspect: describeNodeCommand(name),
 		send: func(ctx context.Context) (sent, error) {
 			n := p.latest.node(name)
 			unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &n.uid, ResourceVersion: &n.version}}
@@ -59,7 +59,7 @@ func (p *pass) deleteNode(ctx context.Context, f Finding) (bool, error) {
 				return perhaps, err
 			}
 		},
-		seen: func(s *survey) bool { return s.identity(f) != p.first.identity(f) },
+		seen: func(s *scan) bool { return s.identity(f) != p.first.identity(f) },
 	})
 }
 
@@ -72,22 +72,22 @@ const (
 	applied
 )
 
-// destruction is a repair that can't be undone, and that does no harm if repeated.
-type destruction struct {
+// removal is a repair that can't be undone, and that does no harm if repeated.
+type removal struct {
 	send func(context.Context) (sent, error)
 	// seen reports whether a scan shows its effect.
-	seen func(*survey) bool
-	// look is a command that shows the same.
-	look string
+	seen func(*scan) bool
+	// inspect is a command that shows the same.
+	inspect string
 }
 
-// destroy scans before every try, so that no retry acts on an old judgement.
-func (p *pass) destroy(ctx context.Context, f Finding, d destruction) (bool, error) {
+// remove scans before every try, so that no retry acts on an old judgement.
+func (p *pass) remove(ctx context.Context, f Finding, d removal) (bool, error) {
 	ctx, cancel := poll.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	state := unsent
 	err := poll.Retry(ctx, p.op, func(ctx context.Context) error {
-		if err := p.look(ctx); err != nil {
+		if err := p.rescan(ctx); err != nil {
 			return err
 		}
 		p.fresh = false
@@ -104,7 +104,7 @@ func (p *pass) destroy(ctx context.Context, f Finding, d destruction) (bool, err
 		}
 		return nil
 	})
-	left := belay.Leftover{Resource: f.Resource, Remedy: d.look}
+	left := belay.Leftover{Resource: f.Resource, Remedy: d.inspect}
 	switch {
 	case err == nil && state == applied:
 		left.State, left.Reason = belay.LeftGoing, errors.New("its repair can't be undone")

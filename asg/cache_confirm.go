@@ -45,17 +45,17 @@ func (c *Cache) confirm(ctx context.Context, op *observe.Op, ids []string) error
 	if !slices.ContainsFunc(ids, func(id string) bool { return c.Snapshot().transition(id, members[id]) != unchanged }) {
 		return nil
 	}
-	c.store.update(func(n overlay) (departed []string) {
+	c.store.update(func(o overlay) (departed []string) {
 		for _, id := range ids {
 			switch c.Snapshot().transition(id, members[id]) {
 			case hasJoined:
-				delete(n.departed, id)
-				n.joined[id] = newOverride(members[id])
+				o.departed.Delete(id)
+				o.joined.Set(id, members[id])
 			case isLeaving:
-				n.leaving[id] = newOverride(members[id])
+				o.leaving.Set(id, members[id])
 			case isBack:
-				delete(n.leaving, id)
-				n.joined[id] = newOverride(members[id])
+				o.leaving.Delete(id)
+				o.joined.Set(id, members[id])
 			case hasDeparted:
 				departed = append(departed, id)
 			case unchanged:
@@ -81,7 +81,7 @@ const (
 // if it is in no group.
 func (s *Snapshot) transition(id string, now Instance) transition {
 	was, known := s.Instance(id)
-	_, watched := findGroup(s.groups, now.Group)
+	watched := hasGroup(s.groups, now.Group)
 	switch {
 	case !known && watched:
 		return hasJoined

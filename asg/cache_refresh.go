@@ -8,12 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
@@ -66,19 +63,15 @@ func (c *Cache) load(ctx context.Context, op *observe.Op) error {
 	var departed []string
 	for id, was := range vanished {
 		now := members[id]
-		_, watched := findGroup(groups, was.Group)
 		switch g, held := findGroup(groups, now.Group); {
 		case held:
 			groups[g].Instances = append(groups[g].Instances, now)
 		case was.pending(): // reads may simply be behind its launch
-		case now.Group != was.Group && (watched || err == nil):
+		case now.Group != was.Group && (hasGroup(groups, was.Group) || err == nil):
 			departed = append(departed, id)
 		}
 	}
-	back := slices.DeleteFunc(relisted, func(id string) bool {
-		_, held := findGroup(groups, members[id].Group)
-		return !held && err == nil
-	})
+	back := slices.DeleteFunc(relisted, func(id string) bool { return err == nil && !hasGroup(groups, members[id].Group) })
 	c.store.replace(began, groups, departed, back)
 	return nil
 }
@@ -108,20 +101,11 @@ func (s *Snapshot) missingFrom(groups []Group) map[string]Instance {
 // listGroups returns the selected groups, sorted by name.
 func (c *Cache) listGroups(ctx context.Context, op *observe.Op) ([]Group, error) {
 	byName := map[string]Group{}
-	for _, in := range c.selector.queries() {
-		err := poll.Pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
-			in := in
-			in.NextToken = token
-			out, err := c.client.DescribeAutoScalingGroups(ctx, &in)
-			if err != nil || out == nil {
-				return nil, awserr.Wrap("autoscaling:DescribeAutoScalingGroups", err)
+	for _, query := range c.selector.queries() {
+		err := reader{c.client, op}.groups(ctx, query, func(described types.AutoScalingGroup) {
+			if g := newGroup(described); c.selector.selects(g) {
+				byName[g.Name] = g
 			}
-			for _, described := range out.AutoScalingGroups {
-				if g := newGroup(described); c.selector.selects(g) {
-					byName[g.Name] = g
-				}
-			}
-			return out.NextToken, nil
 		})
 		if err != nil {
 			return nil, err
@@ -130,37 +114,8 @@ func (c *Cache) listGroups(ctx context.Context, op *observe.Op) ([]Group, error)
 	return slices.SortedFunc(maps.Values(byName), func(a, b Group) int { return strings.Compare(a.Name, b.Name) }), nil
 }
 
-// membersPerCall is the most ids in one describe of instances.
-const membersPerCall = 50
-
-// describeMembers returns those of the instances that some group holds, outside
-// its warm pool. It asks nothing for no ids, which AWS would take for all.
+// describeMembers returns those of the instances that some group holds, outside its warm pool.
 func (c *Cache) describeMembers(ctx context.Context, op *observe.Op, ids []string) (map[string]Instance, error) {
-	members := map[string]Instance{}
-	for batch := range slices.Chunk(ids, membersPerCall) {
-		err := poll.Pages(ctx, op, func(ctx context.Context, token *string) (*string, error) {
-			out, err := c.client.DescribeAutoScalingInstances(ctx, &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: batch, NextToken: token})
-			if err != nil || out == nil {
-				return nil, awserr.Wrap("autoscaling:DescribeAutoScalingInstances", err)
-			}
-			for _, d := range out.AutoScalingInstances {
-				if i := newMember(d); i.Group != "" && !strings.HasPrefix(string(i.State), "Warmed") {
-					members[i.ID] = i
-				}
-			}
-			return out.NextToken, nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return members, nil
-}
-
-func newMember(d types.AutoScalingInstanceDetails) Instance {
-	return newInstance(aws.ToString(d.AutoScalingGroupName), types.Instance{
-		InstanceId: d.InstanceId, AvailabilityZone: d.AvailabilityZone, InstanceType: d.InstanceType,
-		LifecycleState: types.LifecycleState(aws.ToString(d.LifecycleState)), HealthStatus: d.HealthStatus,
-		ProtectedFromScaleIn: d.ProtectedFromScaleIn, LaunchTemplate: d.LaunchTemplate, WeightedCapacity: d.WeightedCapacity,
-	})
+	members, err := reader{c.client, op}.members(ctx, ids)
+	return byID(slices.DeleteFunc(members, func(i Instance) bool { return i.Group == "" || i.warmed() })), err
 }

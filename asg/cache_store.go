@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/belay/belay/internal/expiring"
 )
 
 const (
@@ -21,11 +23,11 @@ type store struct {
 	taken      time.Time
 	listed     []Group // sorted by name; shared with snapshots, so never written to
 	overlay    overlay
-	tombstones []override[string] // of departed ids, oldest first
+	tombstones *expiring.Map[string, struct{}] // of departed ids
 }
 
 func (s *store) init() {
-	s.overlay = newOverlay()
+	s.overlay, s.tombstones = newOverlay(), expiring.NewMap[string, struct{}](tombstoneLasts)
 	s.snapshot.Store(newSnapshot(time.Time{}, nil, 0))
 }
 
@@ -35,7 +37,7 @@ func (s *store) relisted(groups []Group) (ids []string) {
 	defer s.mu.Unlock()
 	for _, g := range groups {
 		for _, i := range g.Instances {
-			if s.overlay.hasDeparted(i) {
+			if s.overlay.departed.Has(i.ID) {
 				ids = append(ids, i.ID)
 			}
 		}
@@ -51,31 +53,15 @@ func (s *store) replace(taken time.Time, groups []Group, departed, back []string
 	s.taken, s.listed = taken, groups
 	s.overlay.expire(taken)
 	for _, id := range back {
-		delete(s.overlay.departed, id)
+		s.overlay.departed.Delete(id)
 	}
-	for at := range groups {
-		g := &groups[at]
-		g.Instances = slices.DeleteFunc(g.Instances, s.overlay.hasDeparted)
-		if n, ok := s.overlay.desired[g.Name]; ok && n.value == g.Desired {
-			delete(s.overlay.desired, g.Name)
-		}
-		for _, i := range g.Instances {
-			delete(s.overlay.joined, i.ID)
-			if n, ok := s.overlay.protected[i.ID]; ok && n.value.Protected == i.Protected {
-				delete(s.overlay.protected, i.ID)
-			}
-			if n, ok := s.overlay.leaving[i.ID]; ok && !n.value.terminating() && !i.Leaving() {
-				delete(s.overlay.leaving, i.ID) // a detach can be undone, and in doubt the instance counts
-			}
-			if i.terminating() {
-				s.overlay.leaving[i.ID] = newOverride(i) // no stale listing may revive it
-			}
-		}
+	for g := range groups {
+		s.overlay.reconcile(&groups[g])
 	}
 	s.publish(departed)
 }
 
-// update lets change write overrides, and shows them at once. It returns any ids that
+// update lets change write to the overlay, and shows that at once. Change returns any ids that
 // are known to have left.
 func (s *store) update(change func(overlay) (departed []string)) {
 	s.mu.Lock()
@@ -85,7 +71,7 @@ func (s *store) update(change func(overlay) (departed []string)) {
 	if len(departed) > 0 {
 		s.listed = slices.Clone(s.listed)
 		for _, id := range departed {
-			delete(s.overlay.joined, id)
+			s.overlay.joined.Delete(id)
 			was, _ := s.snapshot.Load().Instance(id)
 			if g, ok := findGroup(s.listed, was.Group); ok {
 				s.listed[g].Instances = slices.DeleteFunc(slices.Clone(s.listed[g].Instances), func(i Instance) bool { return i.ID == id })
@@ -95,28 +81,30 @@ func (s *store) update(change func(overlay) (departed []string)) {
 	s.publish(departed)
 }
 
+// publish makes the next snapshot. Whatever was leaving and is no longer listed has departed too.
 func (s *store) publish(departed []string) {
 	for _, id := range departed {
-		s.overlay.departed[id] = newOverride(struct{}{})
+		s.overlay.departed.Set(id, struct{}{})
+		s.tombstones.Set(id, struct{}{})
 	}
 	for _, was := range s.snapshot.Load().index.entries {
 		if was.leaving {
-			departed = append(departed, was.id)
+			s.tombstones.Set(was.id, struct{}{})
 		}
 	}
-	for _, id := range departed {
-		s.tombstones = append(s.tombstones, override[string]{id, time.Now().Add(tombstoneLasts)})
+	s.tombstones.Expire(time.Now(), nil)
+	next := newSnapshot(s.taken, s.overlay.over(s.listed), min(s.tombstones.Len(), maxTombstones))
+	for id := range s.tombstones.All() {
+		if _, listed := next.index.get(id); listed {
+			s.tombstones.Delete(id)
+		}
 	}
-	next := newSnapshot(s.taken, s.overlay.over(s.listed), min(len(s.tombstones), maxTombstones))
-	s.tombstones = slices.DeleteFunc(s.tombstones, func(t override[string]) bool {
-		_, listed := next.index.get(t.value)
-		return listed || t.endsBy(time.Now())
-	})
-	if extra := len(s.tombstones) - maxTombstones; extra > 0 {
-		s.tombstones = slices.Clone(s.tombstones[extra:])
-	}
-	for _, t := range s.tombstones {
-		next.index.set(t.value, place{departed: true})
+	for id := range s.tombstones.All() { // oldest first
+		if s.tombstones.Len() > maxTombstones {
+			s.tombstones.Delete(id)
+		} else {
+			next.index.set(id, place{departed: true})
+		}
 	}
 	s.snapshot.Store(next)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/activity"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
@@ -127,10 +128,10 @@ func (w *lowering) stillComing(recent *recentWrites, g Group, launches []types.A
 	listed := byID(g.Instances)
 	var latest types.Activity
 	for _, a := range launches {
-		if _, ok := listed[instanceOf(a)]; !ok && !cameToNothing(a) {
+		if _, ok := listed[activity.Instance(a)]; !ok && !activity.Failed(a) {
 			return errors.New("a launch is under way that the group does not list yet")
 		}
-		if aws.ToTime(a.StartTime).After(aws.ToTime(latest.StartTime)) || (cameToNothing(a) && aws.ToTime(a.StartTime).Equal(aws.ToTime(latest.StartTime))) {
+		if aws.ToTime(a.StartTime).After(aws.ToTime(latest.StartTime)) || (activity.Failed(a) && aws.ToTime(a.StartTime).Equal(aws.ToTime(latest.StartTime))) {
 			latest = a
 		}
 	}
@@ -151,14 +152,14 @@ func (w *lowering) recheck(ctx context.Context) error {
 			return errclass.Final(w.lost)
 		case w.lost != nil:
 			w.lost = nil
-			w.showDesired(g.Desired)
+			recent.showDesired(g.Desired)
 		}
 		if w.compare(g); !w.slipped {
 			return nil
 		}
 		back := Resize{Group: w.group, From: g.Desired, To: max(g.Desired, min(g.Capacity(), w.From))}
 		if back.To == back.From {
-			w.showDesired(g.Desired) // an earlier pass may have raised it, and lost the reply
+			recent.showDesired(g.Desired) // an earlier pass may have raised it, and lost the reply
 		} else if _, err := w.resize(ctx, recent, &back); err != nil {
 			return err
 		}

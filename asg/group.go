@@ -88,10 +88,12 @@ func (i Instance) terminating() bool { return strings.HasPrefix(string(i.State),
 
 func (i Instance) pending() bool { return strings.HasPrefix(string(i.State), "Pending") }
 
+func (i Instance) warmed() bool { return strings.HasPrefix(string(i.State), "Warmed") }
+
 // counts reports whether the instance is part of the desired size, as one in a
 // state that belay doesn't know is taken to be.
 func (i Instance) counts() bool {
-	return !i.Leaving() && !strings.HasSuffix(string(i.State), "Standby") && !strings.HasPrefix(string(i.State), "Warmed")
+	return !i.Leaving() && !strings.HasSuffix(string(i.State), "Standby") && !i.warmed()
 }
 
 func (i Instance) units() int { return int(max(i.Weight, 1)) }

@@ -131,18 +131,18 @@ func (r *increasing) request(ctx context.Context) error {
 	return r.withGroup(ctx, func(recent *recentWrites, g Group) (err error) {
 		switch {
 		case r.sent && g.Desired >= r.To:
-			r.showDesired(g.Desired)
+			recent.showDesired(g.Desired)
 			return nil
 		case recent.staleSize(g):
 			return errStale()
-		case r.sent && (g.Desired != r.From || recent.writes != r.writes):
+		case r.sent && (g.Desired != r.From || recent.count != r.writes):
 			return errclass.Conflict("someone has set the desired size to %d meanwhile", g.Desired)
 		}
 		if err := r.plan(recent, g); err != nil || r.Done || r.From == r.To {
 			return err
 		}
 		applied, err := r.resize(ctx, recent, &r.Resize)
-		r.sent, r.writes = r.sent || applied, recent.writes
+		r.sent, r.writes = r.sent || applied, recent.count
 		return err
 	})
 }
@@ -162,7 +162,7 @@ func (r *increasing) plan(recent *recentWrites, g Group) error {
 	for _, i := range g.Instances {
 		r.Existing = append(r.Existing, i.ID)
 		if i.Leaving() {
-			recent.leaving[i.ID] = time.Now()
+			recent.leaving.Set(i.ID, struct{}{})
 		}
 	}
 	if r.options.DryRun {

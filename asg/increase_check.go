@@ -62,13 +62,11 @@ func (r *increasing) describeStaying(ctx context.Context) (Group, error) {
 	if err != nil {
 		return Group{}, err
 	}
-	recent, release, err := r.writesByGroup.take(ctx, r.group)
-	if err != nil {
-		return Group{}, err
-	}
-	defer release()
-	g.Instances = slices.DeleteFunc(g.Instances, recent.isLeaving)
-	return g, nil
+	err = r.locked(ctx, func(recent *recentWrites) error {
+		g.Instances = slices.DeleteFunc(g.Instances, recent.isLeaving)
+		return nil
+	})
+	return g, err
 }
 
 // whyShort looks for the reason that a group lacks capacity and has none coming.

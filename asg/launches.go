@@ -1,18 +1,15 @@
 package asg
 
 import (
-	"cmp"
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
-	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/activity"
 )
 
 // LaunchFailure is an attempt by a group to launch an instance that came to nothing.
@@ -59,9 +56,9 @@ func (c call) launchFailures(ctx context.Context, since time.Time) ([]LaunchFail
 	launches, err := c.launches(ctx, since)
 	var failures []LaunchFailure
 	for _, a := range launches {
-		if cameToNothing(a) {
+		if activity.Failed(a) {
 			failures = append(failures, LaunchFailure{
-				At: aws.ToTime(a.StartTime), Message: reasonOf(a), Cancelled: a.StatusCode == types.ScalingActivityStatusCodeCancelled,
+				At: aws.ToTime(a.StartTime), Message: activity.Reason(a), Cancelled: a.StatusCode == types.ScalingActivityStatusCodeCancelled,
 			})
 		}
 	}
@@ -70,39 +67,9 @@ func (c call) launchFailures(ctx context.Context, since time.Time) ([]LaunchFail
 
 // launches returns the launches that are running, or began at or after since.
 func (c call) launches(ctx context.Context, since time.Time) ([]types.Activity, error) {
-	var launches []types.Activity
-	in := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &c.group}
-	for pages := autoscaling.NewDescribeScalingActivitiesPaginator(c.client, in); pages.HasMorePages(); {
-		out, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, awserr.Wrap("autoscaling:DescribeScalingActivities", err)
-		}
-		for _, a := range out.Activities {
-			// Running activities come first and the rest by age, so there is no more to find.
-			if finished(a) && a.StartTime != nil && a.StartTime.Before(since) {
-				return launches, nil
-			}
-			if text := aws.ToString(a.Description); strings.HasPrefix(text, "Launching") && !strings.Contains(text, "into warm pool") {
-				launches = append(launches, a)
-			}
-		}
-	}
-	return launches, nil
+	all, err := activity.Since(ctx, c.client, c.group, since)
+	return slices.DeleteFunc(all, func(a types.Activity) bool {
+		text := aws.ToString(a.Description)
+		return !strings.HasPrefix(text, "Launching") || strings.Contains(text, "into warm pool")
+	}), err
 }
-
-func cameToNothing(a types.Activity) bool {
-	return a.StatusCode == types.ScalingActivityStatusCodeFailed || a.StatusCode == types.ScalingActivityStatusCodeCancelled
-}
-
-func finished(a types.Activity) bool {
-	return cameToNothing(a) || a.StatusCode == types.ScalingActivityStatusCodeSuccessful
-}
-
-func reasonOf(a types.Activity) string {
-	return cmp.Or(aws.ToString(a.StatusMessage), aws.ToString(a.Description), string(a.StatusCode))
-}
-
-var idInText = regexp.MustCompile(`\bi-[0-9a-f]{8,17}\b`)
-
-// instanceOf returns the id that an activity is about, which AWS gives only in its text, or "".
-func instanceOf(a types.Activity) string { return idInText.FindString(aws.ToString(a.Description)) }

@@ -3,13 +3,8 @@ package asg
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
-
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/remedy"
 )
@@ -40,43 +35,27 @@ func byID(instances []Instance) map[string]Instance {
 
 // confirmAbsent checks that instances which the group doesn't list are in no group at all.
 func (c call) confirmAbsent(ctx context.Context, ids []string) error {
-	for batch := range slices.Chunk(ids, membersPerCall) {
-		in := &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: batch}
-		for pages := autoscaling.NewDescribeAutoScalingInstancesPaginator(c.client, in); pages.HasMorePages(); {
-			out, err := pages.NextPage(ctx)
-			if err != nil {
-				return awserr.Wrap("autoscaling:DescribeAutoScalingInstances", err)
-			}
-			if len(out.AutoScalingInstances) > 0 {
-				return c.misplaced(newMember(out.AutoScalingInstances[0]))
-			}
-		}
+	members, err := reader{client: c.client}.members(ctx, ids)
+	if len(members) == 0 {
+		return err
 	}
-	return nil
-}
-
-// misplaced says what is wrong with a member of some group that ours doesn't list.
-func (c call) misplaced(i Instance) error {
-	switch {
+	switch i := members[0]; {
 	case i.Group != c.group:
 		return errclass.Invalid("instance", i.ID+" belongs to another group, "+i.Group)
-	case strings.HasPrefix(string(i.State), "Warmed"):
+	case i.warmed():
 		return errclass.Invalid("instance", i.ID+" is in the group's warm pool")
+	default:
+		return errclass.Transient(fmt.Errorf("AWS's answers differ on whether the group holds %s", i.ID))
 	}
-	return errclass.Transient(fmt.Errorf("AWS's answers differ on whether the group holds %s", i.ID))
 }
 
 func notInGroup(id string) error {
 	return errclass.Final(fmt.Errorf("instance %s is in no group", id), belay.ErrNotFound)
 }
 
-func (c call) instance(id string) belay.Resource {
-	return belay.Resource{Kind: belay.KindInstance, Scope: c.group, ID: id}
-}
-
 func (c call) instanceLeft(id string, state belay.LeftState, reason error) belay.Leftover {
 	return belay.Leftover{
-		Resource: c.instance(id), State: state, Reason: reason,
+		Resource: belay.Resource{Kind: belay.KindInstance, Scope: c.group, ID: id}, State: state, Reason: reason,
 		Remedy: remedy.Command("aws", "autoscaling", "describe-auto-scaling-instances", "--instance-ids", id),
 	}
 }

@@ -9,11 +9,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
+	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/request/awsreq"
 	"github.com/belay/belay/internal/undo"
 )
 
@@ -108,7 +109,7 @@ func (p *protecting) plan(ctx context.Context, recent *recentWrites, g Group) (t
 	var absent []string
 	for _, id := range p.ids {
 		i, ok := members[id]
-		ours, lately := recent.protected[id]
+		ours, lately := recent.protections.Get(id)
 		if ours.sure {
 			i.Protected = ours.value // the read may be older
 		}
@@ -132,7 +133,7 @@ func (p *protecting) plan(ctx context.Context, recent *recentWrites, g Group) (t
 	return todo, nil
 }
 
-func (p *protecting) send(ctx context.Context, recent *recentWrites, batch []Instance) (err error) {
+func (p *protecting) send(ctx context.Context, recent *recentWrites, batch []Instance) error {
 	var ids, differing []string
 	for _, i := range batch {
 		if ids = append(ids, i.ID); i.Protected != p.protect && !slices.Contains(p.changed, i.ID) {
@@ -143,25 +144,16 @@ func (p *protecting) send(ctx context.Context, recent *recentWrites, batch []Ins
 		p.changed = append(p.changed, differing...)
 		return nil
 	}
-	_, err = p.client.SetInstanceProtection(ctx, &autoscaling.SetInstanceProtectionInput{
-		AutoScalingGroupName: &p.group, InstanceIds: ids, ProtectedFromScaleIn: &p.protect,
-	}, sendOnce)
-	if !awserr.Rejected(err) {
+	in := &autoscaling.SetInstanceProtectionInput{AutoScalingGroupName: &p.group, InstanceIds: ids, ProtectedFromScaleIn: &p.protect}
+	_, outcome, err := awsreq.Once(ctx, "autoscaling:SetInstanceProtection", p.client.SetInstanceProtection, in, sendOnce)
+	recent.recordProtection(batch, p.protect, outcome)
+	if outcome != request.NotApplied {
 		p.changed = append(p.changed, differing...)
-		for _, i := range batch {
-			recent.protected[i.ID] = protection{at: time.Now(), value: p.protect, sure: err == nil || i.Protected == p.protect}
-		}
 	}
 	if err != nil {
-		return awserr.Wrap("autoscaling:SetInstanceProtection", err)
+		return err
 	}
 	p.ids = slices.DeleteFunc(slices.Clone(p.ids), func(id string) bool { return slices.Contains(ids, id) })
-	p.show(func(n overlay) {
-		for _, i := range batch {
-			i.Protected = p.protect
-			n.protected[i.ID] = newOverride(i)
-		}
-	})
 	p.op.Step(ctx, StepProtect, "changed scale-in protection")
 	return nil
 }

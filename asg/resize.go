@@ -10,7 +10,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // Resize is a change of a group's desired size. If From equals To, nothing was changed.
@@ -29,26 +30,15 @@ func (r Resize) String() string { return fmt.Sprintf("desired size %d to %d", r.
 
 // resize sends r once, and reports whether it was or may have been applied.
 func (c call) resize(ctx context.Context, recent *recentWrites, r *Resize) (applied bool, err error) {
-	sending := time.Now()
-	_, err = c.client.SetDesiredCapacity(ctx, &autoscaling.SetDesiredCapacityInput{
-		AutoScalingGroupName: &c.group, DesiredCapacity: aws.Int32(int32(r.To)),
-	}, sendOnce)
-	if applied = !awserr.Rejected(err); applied {
-		recent.desired, recent.floor, recent.doubtful = r.To, r.To, err != nil
-		recent.resized, recent.ended, recent.replaced[r.From] = sending, time.Now(), time.Now()
-		recent.writes++
+	sent := time.Now()
+	in := &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: &c.group, DesiredCapacity: aws.Int32(int32(r.To))}
+	_, outcome, err := awsreq.Once(ctx, "autoscaling:SetDesiredCapacity", c.client.SetDesiredCapacity, in, sendOnce)
+	recent.recordResize(*r, sent, outcome)
+	if err == nil {
+		r.Proven = true
+		c.op.Emit(ctx, belay.Event{Step: StepResize, Message: r.String(), Detail: *r})
 	}
-	if err != nil {
-		return applied, awserr.Wrap("autoscaling:SetDesiredCapacity", err)
-	}
-	r.Proven = true
-	c.showDesired(r.To)
-	c.op.Emit(ctx, belay.Event{Step: StepResize, Message: r.String(), Detail: *r})
-	return true, nil
-}
-
-func (c call) showDesired(size int) {
-	c.show(func(n overlay) { n.desired[c.group] = newOverride(size) })
+	return outcome != request.NotApplied, err
 }
 
 // leftover names a resize that stays. Nothing takes one back: by then the size is

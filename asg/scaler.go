@@ -10,14 +10,16 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/smithy-go/metrics"
 	"github.com/aws/smithy-go/tracing"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/expiring"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
@@ -63,12 +65,12 @@ type ScalerOptions struct {
 // AWS has no compare-and-set, so another program's change between that read and
 // the write, or too recent for the read to show, can be overwritten.
 type Scaler struct {
-	client        bounded
-	cache         *Cache
-	observer      observe.Observer
-	interval      time.Duration
-	invalid       error // of the options; every call returns it
-	writesByGroup writesByGroup
+	client   ScalerAPI
+	cache    *Cache
+	observer observe.Observer
+	interval time.Duration
+	invalid  error // of the options; every call returns it
+	locks    groupLocks
 }
 
 // NewScaler returns a Scaler. It makes no call and starts no goroutine.
@@ -78,7 +80,10 @@ func NewScaler(client ScalerAPI, opts ...func(*ScalerOptions)) *Scaler {
 	if client == nil {
 		invalid = errclass.Invalid("client", "must not be nil")
 	}
-	return &Scaler{client: bounded{client}, cache: o.Cache, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), interval: o.PollInterval, invalid: invalid}
+	return &Scaler{
+		client: client, cache: o.Cache, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
+		interval: o.PollInterval, invalid: invalid, locks: groupLocks{byGroup: expiring.NewMap[string, *groupLock](writesLast)},
+	}
 }
 
 // Group reads one group from AWS, in one call. Like any read it may be a few seconds behind.
@@ -109,23 +114,24 @@ func (s *Scaler) begin(ctx context.Context, name, group string, onEvent func(bel
 	return ctx, c
 }
 
+// describe reads the group live.
 func (c call) describe(ctx context.Context) (Group, error) {
-	in := &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{c.group}}
-	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(c.client, in); pages.HasMorePages(); {
-		out, err := pages.NextPage(ctx)
-		if err != nil {
-			return Group{}, awserr.Wrap("autoscaling:DescribeAutoScalingGroups", err)
+	var found *types.AutoScalingGroup
+	query := autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{c.group}}
+	err := reader{client: c.client}.groups(ctx, query, func(described types.AutoScalingGroup) {
+		if aws.ToString(described.AutoScalingGroupName) == c.group {
+			found = &described
 		}
-		for _, described := range out.AutoScalingGroups {
-			if g := newGroup(described); g.Name == c.group {
-				if described.DesiredCapacity == nil {
-					return Group{}, errclass.Transient(errors.New("autoscaling:DescribeAutoScalingGroups: the reply has no desired size"))
-				}
-				return g, nil
-			}
-		}
+	})
+	switch {
+	case err != nil:
+		return Group{}, err
+	case found == nil:
+		return Group{}, errclass.Final(errors.New("no such group"), belay.ErrNotFound)
+	case found.DesiredCapacity == nil:
+		return Group{}, errclass.Transient(errors.New("autoscaling:DescribeAutoScalingGroups: the reply has no desired size"))
 	}
-	return Group{}, errclass.Final(errors.New("no such group"), belay.ErrNotFound)
+	return newGroup(*found), nil
 }
 
 // changeable refuses a group that we may not change, or that has suspended a
@@ -156,16 +162,6 @@ func (g Group) countable() error {
 // nextPoll is the progress of an operation that has to poll again.
 func (s *Scaler) nextPoll() belay.Progress {
 	return belay.Progress{RetryAfter: poll.Jitter("scaler", s.interval)}
-}
-
-// show lays a change over the cache, if there is one.
-func (s *Scaler) show(change func(overlay)) {
-	if s.cache != nil {
-		s.cache.store.update(func(n overlay) []string {
-			change(n)
-			return nil
-		})
-	}
 }
 
 // failed is the error of a call that had changed something.

@@ -120,3 +120,8 @@ func lowerCase(s string) bool {
 func findGroup(sorted []Group, name string) (int, bool) {
 	return slices.BinarySearchFunc(sorted, name, func(g Group, name string) int { return strings.Compare(g.Name, name) })
 }
+
+func hasGroup(sorted []Group, name string) bool {
+	_, ok := findGroup(sorted, name)
+	return ok
+}

@@ -100,7 +100,7 @@ func (s *Scaler) beginTermination(ctx context.Context, group string, given []str
 	ctx, t.call = s.begin(ctx, "terminate instances of auto scaling group", group, t.options.OnEvent)
 	ids, err := cleanIDs(given)
 	for _, id := range ids {
-		t.targets = append(t.targets, &target{id: id, outcome: OutcomeUntouched})
+		t.targets = append(t.targets, &target{id: id, live: Instance{ID: id}, outcome: OutcomeUntouched})
 	}
 	return ctx, t, cmp.Or(t.invalid, err, check.Default("Timeout", &t.options.Timeout, 15*time.Minute))
 }

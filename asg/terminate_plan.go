@@ -91,7 +91,7 @@ func (t *terminating) locate(ctx context.Context, recent *recentWrites, g Group)
 		var live Instance
 		if live, i.listed = members[i.id]; i.listed {
 			i.live = live
-		} else if !recent.sent[i.id].accepted && (i.outcome == OutcomeUntouched || i.outcome == OutcomeUnknown) {
+		} else if !recent.termination(i.id).accepted && (i.outcome == OutcomeUntouched || i.outcome == OutcomeUnknown) {
 			absent = append(absent, i.id)
 		}
 	}
@@ -113,7 +113,7 @@ func (i *target) gone() bool {
 func (t *terminating) resolve(recent *recentWrites, g Group) {
 	var seen []*target
 	for _, i := range t.targets {
-		earlier := recent.sent[i.id]
+		earlier := recent.termination(i.id)
 		if earlier.doubt != nil && i.gone() {
 			earlier.doubt.progressed = true
 		}
@@ -140,15 +140,15 @@ func (t *terminating) resolve(recent *recentWrites, g Group) {
 // endDoubts decides the outcomes of requests that reads have had time to show, and have not.
 func (t *terminating) endDoubts(recent *recentWrites) {
 	for _, i := range t.targets {
-		if d := recent.sent[i.id].doubt; i.outcome == OutcomeUntouched && t.repeats(d) {
+		if d := recent.termination(i.id).doubt; i.outcome == OutcomeUntouched && t.repeats(d) {
 			i.outcome, i.reason, i.doubt = OutcomeUnknown, d.reason, d
 		}
 		switch d := i.doubt; {
 		case i.outcome != OutcomeUnknown || time.Since(d.since) < readLag:
 		case d.answered && !d.progressed:
 			i.outcome = OutcomeRefused
-			if recent.sent[i.id].doubt == d && !t.options.DryRun {
-				delete(recent.sent, i.id) // the caller has been told, and may ask again
+			if recent.termination(i.id).doubt == d && !t.options.DryRun {
+				recent.terminations.Delete(i.id) // the caller has been told, and may ask again
 			}
 		case d.answered || !t.options.Decrement:
 			i.outcome, i.reason = OutcomeUntouched, nil // asking again can do no harm
@@ -174,7 +174,7 @@ func (t *terminating) plan(recent *recentWrites, g Group) ([]*target, error) {
 	units := 0
 	for _, i := range todo {
 		switch {
-		case recent.sent[i.id].mayNotShow():
+		case recent.termination(i.id).mayNotShow():
 			return nil, errStale() // another call's request is in doubt
 		case i.live.Leaving() && !i.live.terminating():
 			return nil, errclass.Conflict("instance %s is %s", i.id, i.live.State)

@@ -10,8 +10,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/activity"
 	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // terminationsPerCall is the most instances in one terminate call.
@@ -30,7 +33,7 @@ func (t *terminating) send(ctx context.Context, recent *recentWrites, todo []*ta
 			return errclass.Stopped(ctx, nil)
 		}
 		if t.options.Decrement {
-			recent.writes++
+			recent.count++
 		}
 		activities, err := t.request(ctx, batch)
 		if err != nil {
@@ -56,7 +59,7 @@ func (t *terminating) request(ctx context.Context, batch []*target) (map[string]
 			in.InstanceIds = append(in.InstanceIds, i.id)
 		}
 	}
-	out, err := t.client.TerminateInstanceInAutoScalingGroup(ctx, in, sendOnce)
+	out, _, err := awsreq.Once(ctx, "autoscaling:TerminateInstanceInAutoScalingGroup", t.client.TerminateInstanceInAutoScalingGroup, in, sendOnce)
 	if err != nil || out == nil {
 		return activities, err
 	}
@@ -64,7 +67,7 @@ func (t *terminating) request(ctx context.Context, batch []*target) (map[string]
 		activities[*in.InstanceId] = *out.Activity
 	}
 	for _, a := range out.Activities {
-		activities[instanceOf(a)] = a
+		activities[activity.Instance(a)] = a
 	}
 	return activities, nil
 }
@@ -76,8 +79,8 @@ func (t *terminating) answered(recent *recentWrites, batch []*target, activities
 		switch a, ok := activities[i.id]; {
 		case !ok:
 			unmentioned = append(unmentioned, i)
-		case cameToNothing(a):
-			i.outcome, i.reason = OutcomeRefused, errors.New(reasonOf(a))
+		case activity.Failed(a):
+			i.outcome, i.reason = OutcomeRefused, errors.New(activity.Reason(a))
 		default:
 			accepted = append(accepted, i)
 			if t.options.Decrement {
@@ -90,9 +93,8 @@ func (t *terminating) answered(recent *recentWrites, batch []*target, activities
 }
 
 // refused takes in a call that failed, and returns the error that ends this pass.
-func (t *terminating) refused(recent *recentWrites, batch []*target, sdkErr error) error {
-	rejected, err := awserr.Rejected(sdkErr), awserr.Wrap("autoscaling:TerminateInstanceInAutoScalingGroup", sdkErr)
-	switch {
+func (t *terminating) refused(recent *recentWrites, batch []*target, err error) error {
+	switch rejected := request.OutcomeOf(err) == request.NotApplied; {
 	case !rejected || (len(batch) > 1 && objected(err)):
 		// A batch that AWS objects to may have been applied up to the bad instance.
 		t.markUnknown(recent, batch, &doubt{answered: rejected, rejected: rejected, reason: err})
@@ -115,30 +117,19 @@ func (t *terminating) markUnknown(recent *recentWrites, targets []*target, d *do
 	d.since, d.decrement = time.Now(), t.options.Decrement
 	for _, i := range targets {
 		i.outcome, i.reason, i.doubt = OutcomeUnknown, d.reason, d
-		d.ids, recent.sent[i.id] = append(d.ids, i.id), sent{at: d.since, doubt: d}
+		d.ids = append(d.ids, i.id)
+		recent.terminations.Set(i.id, termination{at: d.since, doubt: d})
 	}
 }
 
-// accept records that the targets are terminating, and shows that in the cache.
+// accept records that the targets are terminating.
 func (t *terminating) accept(recent *recentWrites, targets []*target) {
-	if len(targets) == 0 {
-		return
-	}
+	var instances []Instance
 	for _, i := range targets {
 		i.outcome, i.reason = OutcomeTerminating, nil
-		recent.sent[i.id] = sent{at: time.Now(), accepted: true}
-		if t.options.Decrement {
-			recent.floor -= i.live.units()
-		}
+		instances = append(instances, i.live)
 	}
-	t.show(func(n overlay) {
-		for _, i := range targets {
-			leaving := i.live
-			leaving.State = types.LifecycleStateTerminating
-			n.leaving[i.id] = newOverride(leaving)
-		}
-		if t.options.Decrement {
-			n.desired[t.group] = newOverride(recent.desired)
-		}
-	})
+	if len(instances) > 0 {
+		recent.recordTerminated(instances, t.options.Decrement)
+	}
 }

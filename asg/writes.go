@@ -1,14 +1,15 @@
 package asg
 
 import (
-	"context"
 	"errors"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/expiring"
+	"github.com/belay/belay/internal/request"
 )
 
 const (
@@ -22,119 +23,140 @@ func errStale() error {
 	return errclass.Transient(errors.New("AWS does not show an earlier change to the group yet"))
 }
 
-// recentWrites is what a Scaler has lately asked of one group. Only the holder of its lock uses it.
+// recentWrites is the one account of our writes to a group that a read may not show yet.
+// The scaler records each write here and judges its reads by them, and this passes
+// what is certain on to the cache. Only the holder of the group's lock uses it.
 type recentWrites struct {
-	desired  int       // as we last left it
-	resized  time.Time // when we last sent one
+	group string
+	cache *Cache // nil if there is none
+
+	desired  int       // the size as we last left it
+	resized  time.Time // when we last sent a size
 	ended    time.Time // when that request ended
 	doubtful bool      // it got no answer, so it may be applied late
 	floor    int       // the size that it asked for, less our decrements since
-	writes   int       // how many of our requests may have changed the size
+	count    int       // how many of our requests may have changed the size
 
-	replaced  map[int]time.Time     // desired sizes that we wrote over, and when
-	sent      map[string]sent       // terminations, by instance id
-	leaving   map[string]time.Time  // instances that were leaving as an increase began, and when
-	protected map[string]protection // by instance id
-
-	lock  chan struct{}
-	users int       // holding the lock or waiting for it; guarded by writesByGroup.mu
-	used  time.Time // likewise
+	replaced     *expiring.Map[int, struct{}]    // desired sizes that we wrote over
+	leaving      *expiring.Map[string, struct{}] // instances that were leaving as an increase began
+	terminations *expiring.Map[string, termination]
+	protections  *expiring.Map[string, protection]
 }
 
-type sent struct {
+// termination is our last request to terminate an instance.
+type termination struct {
 	at       time.Time
 	accepted bool
 	doubt    *doubt // unless accepted
 }
 
+func (t termination) mayNotShow() bool { return time.Since(t.at) < readLag }
+
 // protection is what we last asked an instance's scale-in protection to be.
 type protection struct {
-	at    time.Time
 	value bool
 	sure  bool // else the request may or may not have been applied
 }
 
-func (s sent) mayNotShow() bool { return time.Since(s.at) < readLag }
+func newRecentWrites(group string, cache *Cache) *recentWrites {
+	return &recentWrites{
+		group: group, cache: cache,
+		replaced: expiring.NewMap[int, struct{}](readLag), leaving: expiring.NewMap[string, struct{}](readLag),
+		terminations: expiring.NewMap[string, termination](writesLast), protections: expiring.NewMap[string, protection](readLag),
+	}
+}
+
+func (w *recentWrites) expire(now time.Time) {
+	w.replaced.Expire(now, nil)
+	w.leaving.Expire(now, nil)
+	w.terminations.Expire(now, nil)
+	w.protections.Expire(now, nil)
+}
+
+// termination returns zero for an instance that we have not lately asked to terminate.
+func (w *recentWrites) termination(id string) termination {
+	t, _ := w.terminations.Get(id)
+	return t
+}
 
 // stale reports whether a read may be older than one of our own changes.
-func (recent *recentWrites) stale(g Group) bool {
-	_, old := recent.replaced[g.Desired]
-	return (g.Desired != recent.desired && (old || (recent.doubtful && time.Since(recent.ended) < readLag))) ||
-		slices.ContainsFunc(g.Instances, func(i Instance) bool { return !i.terminating() && recent.sent[i.ID].mayNotShow() })
+func (w *recentWrites) stale(g Group) bool {
+	return (g.Desired != w.desired && (w.replaced.Has(g.Desired) || (w.doubtful && time.Since(w.ended) < readLag))) ||
+		slices.ContainsFunc(g.Instances, func(i Instance) bool { return !i.terminating() && w.termination(i.ID).mayNotShow() })
 }
 
 // staleSize reports whether a read is no basis for writing a size. One from before
 // another program's increase can show any size below ours, not just one that we replaced.
-func (recent *recentWrites) staleSize(g Group) bool {
-	return recent.stale(g) || (g.Desired < recent.floor && time.Since(recent.ended) < readLag)
+func (w *recentWrites) staleSize(g Group) bool {
+	return w.stale(g) || (g.Desired < w.floor && time.Since(w.ended) < readLag)
 }
 
 // isLeaving reports whether an instance is on its way out or may be, whatever a read says.
-func (recent *recentWrites) isLeaving(i Instance) bool {
-	_, leaving := recent.leaving[i.ID]
-	return leaving || recent.sent[i.ID].accepted || recent.sent[i.ID].mayNotShow()
+func (w *recentWrites) isLeaving(i Instance) bool {
+	t := w.termination(i.ID)
+	return w.leaving.Has(i.ID) || t.accepted || t.mayNotShow()
 }
 
-type writesByGroup struct {
-	mu      sync.Mutex
-	byGroup map[string]*recentWrites
-}
-
-// take waits for the group's lock, which the caller gives back with release.
-func (all *writesByGroup) take(ctx context.Context, group string) (recent *recentWrites, release func(), err error) {
-	recent = all.join(group)
-	leave := func() {
-		all.mu.Lock()
-		defer all.mu.Unlock()
-		recent.users, recent.used = recent.users-1, time.Now()
+// recordResize takes in a request for a size, which was sent at the given time.
+func (w *recentWrites) recordResize(r Resize, sent time.Time, outcome request.Outcome) {
+	if outcome == request.NotApplied {
+		return
 	}
-	select {
-	case recent.lock <- struct{}{}:
-	case <-ctx.Done():
-		leave()
-		return nil, nil, errclass.Stopped(ctx, nil)
+	w.desired, w.floor, w.doubtful = r.To, r.To, outcome == request.MaybeApplied
+	w.resized, w.ended, w.count = sent, time.Now(), w.count+1
+	w.replaced.Set(r.From, struct{}{})
+	if !w.doubtful {
+		w.showDesired(r.To)
 	}
-	maps.DeleteFunc(recent.replaced, func(_ int, at time.Time) bool { return time.Since(at) >= readLag })
-	maps.DeleteFunc(recent.leaving, func(_ string, at time.Time) bool { return time.Since(at) >= readLag })
-	maps.DeleteFunc(recent.protected, func(_ string, p protection) bool { return time.Since(p.at) >= readLag })
-	maps.DeleteFunc(recent.sent, func(_ string, s sent) bool { return time.Since(s.at) >= writesLast })
-	return recent, func() {
-		<-recent.lock
-		leave()
-	}, nil
 }
 
-func (all *writesByGroup) join(group string) *recentWrites {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	recent, ok := all.byGroup[group]
-	if !ok {
-		if all.byGroup == nil {
-			all.byGroup = map[string]*recentWrites{}
+// recordTerminated takes in instances that are terminating at our request.
+func (w *recentWrites) recordTerminated(instances []Instance, decrement bool) {
+	for _, i := range instances {
+		w.terminations.Set(i.ID, termination{at: time.Now(), accepted: true})
+		if decrement {
+			w.floor -= i.units()
 		}
-		maps.DeleteFunc(all.byGroup, func(_ string, recent *recentWrites) bool {
-			return recent.users == 0 && time.Since(recent.used) >= writesLast
+	}
+	w.show(func(o overlay) {
+		for _, i := range instances {
+			i.State = types.LifecycleStateTerminating
+			o.leaving.Set(i.ID, i)
+		}
+		if decrement {
+			o.desired.Set(w.group, w.desired)
+		}
+	})
+}
+
+// recordProtection takes in a request for the scale-in protection of instances.
+func (w *recentWrites) recordProtection(instances []Instance, protect bool, outcome request.Outcome) {
+	if outcome == request.NotApplied {
+		return
+	}
+	for _, i := range instances {
+		w.protections.Set(i.ID, protection{value: protect, sure: outcome == request.Applied || i.Protected == protect})
+	}
+	if outcome == request.Applied {
+		w.show(func(o overlay) {
+			for _, i := range instances {
+				i.Protected = protect
+				o.protected.Set(i.ID, i)
+			}
 		})
-		recent = &recentWrites{
-			replaced: map[int]time.Time{}, sent: map[string]sent{}, leaving: map[string]time.Time{},
-			protected: map[string]protection{}, lock: make(chan struct{}, 1),
-		}
-		all.byGroup[group] = recent
 	}
-	recent.users++
-	return recent
 }
 
-// withGroup takes the group's lock, reads it live, and calls change.
-func (c call) withGroup(ctx context.Context, change func(*recentWrites, Group) error) error {
-	recent, release, err := c.writesByGroup.take(ctx, c.group)
-	if err != nil {
-		return err
+// showDesired has the cache show a size that AWS has accepted, or that a read has confirmed.
+func (w *recentWrites) showDesired(size int) {
+	w.show(func(o overlay) { o.desired.Set(w.group, size) })
+}
+
+func (w *recentWrites) show(change func(overlay)) {
+	if w.cache != nil {
+		w.cache.store.update(func(o overlay) []string {
+			change(o)
+			return nil
+		})
 	}
-	defer release()
-	g, err := c.describe(ctx)
-	if err != nil {
-		return err
-	}
-	return change(recent, g)
 }

@@ -35,6 +35,9 @@ func (m *Map[K, V]) Get(key K) (value V, found bool) {
 	return value, false
 }
 
+// Has reports whether the key has a value, however old it is.
+func (m *Map[K, V]) Has(key K) bool { return m.byKey[key] != nil }
+
 // Set gives the key a value, and a whole lifetime from now.
 func (m *Map[K, V]) Set(key K, value V) {
 	m.Delete(key)

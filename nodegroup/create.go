@@ -39,7 +39,7 @@ func (m *Manager) CreateNodegroup(ctx context.Context, in *eks.CreateNodegroupIn
 			return nil, err
 		}
 	}
-	c.removeMark(context.WithoutCancel(ctx), poll.Retry)
+	c.removeMark(ctx)
 	return c.group, nil
 }
 
@@ -73,7 +73,7 @@ func (c *creation) fail(ctx context.Context, cause error) error {
 	case c.keyed() && ctx.Err() != nil:
 		return c.leave(cause, errors.New("kept for the next call with the same key"))
 	case c.options.KeepOnFailure:
-		c.holdMark(context.WithoutCancel(ctx), poll.Retry)
+		c.holdMark(ctx)
 		return c.leave(cause, errKept)
 	}
 	err := undo.Plan{c.rollback().step(cause)}.Fail(ctx, c.op, c.options.UndoTimeout, cause)

@@ -17,6 +17,8 @@ import (
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // creation is what one call knows of one create. The blocking call keeps it from
@@ -28,7 +30,7 @@ type creation struct {
 	options  CreateOptions
 	input    eks.CreateNodegroupInput
 	mark     mark.Mark
-	blocking bool // a create that is on its way is waited for, even if the context ends
+	blocking bool // the call is CreateNodegroup, and not a step
 
 	unmarked   bool // the role may not tag
 	inDoubt    bool // a create went out, and may have been applied
@@ -43,7 +45,7 @@ type creation struct {
 func (m *Manager) creationOf(cluster, name string, o CreateOptions) (*creation, error) {
 	t, err := newTarget(cluster, name)
 	err = cmp.Or(m.invalid, err, o.clean())
-	c := &creation{target: t, manager: m, options: o, mark: mark.New(opCreate, o.Timeout+callTimeout+o.UndoTimeout)}
+	c := &creation{target: t, manager: m, options: o, mark: mark.New(opCreate, o.Timeout+request.Timeout+o.UndoTimeout)}
 	if o.KeepOnFailure {
 		c.mark = c.mark.With(fieldKeep, "true")
 	}
@@ -133,24 +135,33 @@ func (c *creation) applyStatus(ctx context.Context) (belay.Progress, error) {
 	}
 }
 
-// attempts is how hard a call is tried: [poll.Retry] when blocking, [once] in a step.
-type attempts func(context.Context, *observe.Op, func(context.Context) error) error
-
-func once(ctx context.Context, _ *observe.Op, call func(context.Context) error) error {
-	return call(ctx)
-}
-
 // tagTimeout bounds a change of mark, which never fails an operation.
 const tagTimeout = 10 * time.Second
 
-// removeMark takes the mark off a group that is ACTIVE.
-func (c *creation) removeMark(ctx context.Context, try attempts) {
-	if _, marked := c.group.Tags[opCreate.Tag()]; !marked {
-		return
+// retag makes a change of mark. A blocking call retries it, even after ctx has ended.
+func (c *creation) retag(ctx context.Context, change func(context.Context) error) error {
+	if c.blocking {
+		ctx = context.WithoutCancel(ctx)
 	}
 	ctx, cancel := poll.WithTimeout(ctx, tagTimeout)
 	defer cancel()
-	if err := try(ctx, c.op, func(ctx context.Context) error { return c.manager.clearMark(ctx, c.target) }); err != nil {
+	if c.blocking {
+		return poll.Retry(ctx, c.op, change)
+	}
+	return change(ctx)
+}
+
+// removeMark takes the mark off a group that is ACTIVE.
+func (c *creation) removeMark(ctx context.Context) {
+	if _, marked := c.group.Tags[opCreate.Tag()]; !marked {
+		return
+	}
+	err := c.retag(ctx, func(ctx context.Context) error {
+		in := &eks.UntagResourceInput{ResourceArn: &c.arn, TagKeys: []string{opCreate.Tag()}}
+		_, err := awsreq.Write(ctx, "eks:UntagResource", c.manager.client.UntagResource, in)
+		return err
+	})
+	if err != nil {
 		c.op.Warn(ctx, "the group is ACTIVE, but its "+opCreate.Tag()+" tag could not be removed", err)
 		return
 	}
@@ -161,13 +172,11 @@ func (c *creation) removeMark(ctx context.Context, try attempts) {
 }
 
 // holdMark marks a group as kept on purpose, unless another call has taken it over.
-func (c *creation) holdMark(ctx context.Context, try attempts) {
+func (c *creation) holdMark(ctx context.Context) {
 	if !c.owned || !c.hasOurMark(c.group) {
 		return
 	}
-	ctx, cancel := poll.WithTimeout(ctx, tagTimeout)
-	defer cancel()
-	if err := try(ctx, c.op, func(ctx context.Context) error { return c.manager.writeMark(ctx, c.target, c.mark.Hold()) }); err != nil {
+	if err := c.retag(ctx, func(ctx context.Context) error { return c.manager.writeMark(ctx, c.target, c.mark.Hold()) }); err != nil {
 		c.op.Warn(ctx, "the group is kept, but its mark could not be made to say so", err)
 	}
 }

@@ -113,7 +113,7 @@ func (d *deletion) start(ctx context.Context, sure func() bool) (belay.Progress,
 		d.op.Warn(ctx, "an earlier delete failed", statusOf(n))
 	}
 	d.absence.observe(n)
-	return d.request(ctx, n)
+	return d.send(ctx, n)
 }
 
 // covers reports whether n, which may be nil, is a group that this deletion is for.
@@ -139,13 +139,13 @@ func (d *deletion) missing(ctx context.Context, n *types.Nodegroup, sure func() 
 // startByName deletes without a read first, which the role may not be allowed. A
 // refusal or a lost reply may only mean that the group is going already.
 func (d *deletion) startByName(ctx context.Context) (belay.Progress, error) {
-	progress, err := d.request(ctx, nil)
+	progress, err := d.send(ctx, nil)
 	if !belay.Retryable(err) || ctx.Err() != nil {
 		return progress, err
 	}
 	if n, _ := d.manager.describe(ctx, *d.target); n != nil && n.Status == types.NodegroupStatusDeleting {
 		d.absence.observe(n)
-		return d.request(ctx, n)
+		return d.send(ctx, n)
 	}
 	return progress, err
 }

@@ -1,6 +1,7 @@
 package nodegroup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +13,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // deletion is one delete and the wait for it. A plain delete, a rollback and a
@@ -31,19 +33,17 @@ type deletion struct {
 	since    time.Time // EKS's own time of that, if it said
 }
 
-// request sends the delete, unless n, the group as just read, shows that it is
+// send sends the delete, unless n, the group as just read, shows that it is
 // going already. It is done only if there was no such group.
-func (d *deletion) request(ctx context.Context, n *types.Nodegroup) (belay.Progress, error) {
+func (d *deletion) send(ctx context.Context, n *types.Nodegroup) (belay.Progress, error) {
 	if n == nil || n.Status != types.NodegroupStatusDeleting {
-		call, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		out, err := d.manager.client.DeleteNodegroup(call, &eks.DeleteNodegroupInput{ClusterName: &d.cluster, NodegroupName: &d.name}, sendOnce)
-		d.inDoubt = d.inDoubt || (err != nil && !awserr.Rejected(err))
-		switch err = awserr.Wrap("eks:DeleteNodegroup", err); {
+		in := &eks.DeleteNodegroupInput{ClusterName: &d.cluster, NodegroupName: &d.name}
+		out, outcome, err := awsreq.Once(ctx, "eks:DeleteNodegroup", d.manager.client.DeleteNodegroup, in, sendOnce)
+		switch d.inDoubt = d.inDoubt || outcome == request.MaybeApplied; {
 		case noSuchGroup(err):
 			return belay.Progress{Done: true}, nil
-		case awserr.Code(err) == "ResourceInUseException":
-			return belay.Progress{}, errclass.Transient(err, belay.ErrConflict) // busy, for now
+		case errors.Is(err, belay.ErrConflict):
+			return belay.Progress{}, errclass.Transient(err) // busy, for now
 		case err != nil:
 			return belay.Progress{}, err
 		case out != nil:
@@ -53,9 +53,7 @@ func (d *deletion) request(ctx context.Context, n *types.Nodegroup) (belay.Progr
 	d.accepted, d.absence.since = true, time.Time{}
 	if n != nil {
 		d.since = aws.ToTime(n.ModifiedAt)
-		if d.arn == "" {
-			d.arn = aws.ToString(n.NodegroupArn)
-		}
+		d.arn = cmp.Or(d.arn, aws.ToString(n.NodegroupArn))
 	}
 	d.op.Step(ctx, StepDelete, "delete accepted")
 	return d.manager.nextPoll(), nil
@@ -120,6 +118,11 @@ func (d *deletion) failed(err error) error {
 	if err == nil || (!d.accepted && !d.inDoubt) {
 		return err
 	}
+	return d.named(err)
+}
+
+// named returns err with the group as its leftover.
+func (d *deletion) named(err error) error {
 	state, summary := d.leftState(err)
 	return &belay.Error{Op: d.op.String(), Cause: err, Left: []belay.Leftover{d.leftover(state, errors.New(summary))}}
 }

@@ -3,10 +3,8 @@ package nodegroup
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
@@ -24,7 +22,7 @@ func (m *Manager) AutoScalingGroups(ctx context.Context, cluster, name string) (
 	if err := cmp.Or(m.invalid, err); err != nil {
 		return nil, err
 	}
-	n, err := describeExisting(ctx, m.client, t)
+	n, err := m.describeExisting(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -37,13 +35,4 @@ func (m *Manager) AutoScalingGroups(ctx context.Context, cluster, name string) (
 		return nil, errclass.New("it is "+string(n.Status)+", and has none", n.Status == types.NodegroupStatusCreating, belay.ErrNotFound)
 	}
 	return names, nil
-}
-
-// describeExisting is describe for a call that needs the node group to be there.
-func describeExisting(ctx context.Context, client eks.DescribeNodegroupAPIClient, t target) (*types.Nodegroup, error) {
-	n, err := describe(ctx, client, t)
-	if err == nil && n == nil {
-		err = errclass.Final(errors.New("no such node group"), belay.ErrNotFound)
-	}
-	return n, err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
@@ -58,28 +59,37 @@ type Options struct {
 	TracerProvider tracing.TracerProvider
 }
 
-// Manager creates and deletes node groups. It is safe for concurrent use.
-type Manager struct {
-	client   API
+// base is what a [Manager] and an [Updater] have in common.
+type base struct {
+	reads    eks.DescribeNodegroupAPIClient
 	observer observe.Observer
 	interval time.Duration
-	invalid  error // of the options; every call returns it
+	invalid  error // of the client or the options; every call returns it
+}
+
+func newBase(client eks.DescribeNodegroupAPIClient, o Options) base {
+	invalid := check.Default("PollInterval", &o.PollInterval, 6*time.Second)
+	if client == nil {
+		invalid = errclass.Invalid("client", "must not be nil")
+	}
+	return base{client, observe.New(o.Logger, o.MeterProvider, o.TracerProvider), o.PollInterval, invalid}
+}
+
+// nextPoll is the progress of an operation that has to poll again.
+func (b base) nextPoll() belay.Progress {
+	return belay.Progress{RetryAfter: poll.Jitter("node group", b.interval)}
+}
+
+// Manager creates and deletes node groups. It is safe for concurrent use.
+type Manager struct {
+	base
+	client API
 }
 
 // New returns a Manager. It makes no call and starts no goroutine.
 func New(client API, opts ...func(*Options)) *Manager {
-	o := check.Options(opts)
-	invalid := check.Default("PollInterval", &o.PollInterval, 6*time.Second)
-	return &Manager{client: client, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), interval: o.PollInterval, invalid: invalid}
+	return &Manager{newBase(client, check.Options(opts)), client}
 }
-
-// nextPoll is the progress of an operation that has to poll again.
-func (m *Manager) nextPoll() belay.Progress {
-	return belay.Progress{RetryAfter: poll.Jitter("node group", m.interval)}
-}
-
-// callTimeout keeps one hung call from using up a whole wait.
-const callTimeout = 30 * time.Second
 
 // sendOnce turns the SDK's retries off, since they would hide a lost reply.
 func sendOnce(o *eks.Options) { o.RetryMaxAttempts = 1 }

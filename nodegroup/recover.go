@@ -50,7 +50,7 @@ func (m *Manager) Recover(ctx context.Context, cluster, name string, opts ...fun
 		}
 		d.arn = aws.ToString(n.NodegroupArn)
 		d.absence.observe(n)
-		return d.request(ctx, n)
+		return d.send(ctx, n)
 	}))
 	return Recovery{Deleted: err == nil && (d.accepted || d.inDoubt)}, err
 }

@@ -79,7 +79,7 @@ func (r *rollback) advance(ctx context.Context) (belay.Progress, error) {
 	case r.mark.Expired():
 		return belay.Progress{}, undo.Leave(belay.LeftKept, errExpired)
 	}
-	progress, err := r.deletion.request(ctx, n)
+	progress, err := r.deletion.send(ctx, n)
 	r.deleteSent = r.deletion.accepted || r.deletion.inDoubt
 	return progress, err
 }

@@ -244,3 +244,20 @@ func TestEndlessTimeoutStillRollsBack(t *testing.T) {
 		w.requireRolledBack(w.create(timeout(math.MaxInt64)))
 	})
 }
+
+// By then recovery, or a person, may have taken the create for dead and acted on that.
+func TestProcessThatStallsPastItsMarkDoesNotRollBack(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		w.failCreate()
+		err := w.create(func(o *nodegroup.CreateOptions) {
+			o.OnEvent = func(e belay.Event) {
+				if e.Step == nodegroup.StepCreate {
+					time.Sleep(2 * time.Hour)
+				}
+			}
+		})
+		require.ErrorContains(t, requireLeft(t, err, belay.LeftKept).Reason, "the time to roll back has passed")
+		require.Empty(t, w.Calls(remove))
+		w.only(types.NodegroupStatusCreateFailed)
+	})
+}

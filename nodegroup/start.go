@@ -9,8 +9,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 var errInDoubt = errors.New("the create may have been applied, but no group could be proven ours")
@@ -27,7 +28,7 @@ func (c *creation) start(ctx context.Context) error {
 			c.op.Warn(ctx, "creating without a mark, so a crash can't be recovered from", denial)
 		}
 	}
-	if awserr.Code(err) != "ResourceInUseException" {
+	if !errors.Is(err, belay.ErrExists) && !errors.Is(err, belay.ErrConflict) {
 		return err
 	}
 	taken := errclass.Final(err, belay.ErrExists)
@@ -55,12 +56,10 @@ func (c *creation) send(ctx context.Context) error {
 	if c.blocking {
 		ctx = context.WithoutCancel(ctx) // an answer is worth more than a prompt return
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	out, err := c.manager.client.CreateNodegroup(ctx, &in, sendOnce)
+	out, outcome, err := awsreq.Once(ctx, "eks:CreateNodegroup", c.manager.client.CreateNodegroup, &in, sendOnce)
 	if err != nil {
-		c.inDoubt = c.inDoubt || !awserr.Rejected(err)
-		return awserr.Wrap("eks:CreateNodegroup", err)
+		c.inDoubt = c.inDoubt || outcome == request.MaybeApplied
+		return err
 	}
 	var n *types.Nodegroup
 	if out != nil && out.Nodegroup != nil {
@@ -108,7 +107,7 @@ func (c *creation) adopt(ctx context.Context, n *types.Nodegroup, taken error) e
 	switch {
 	case !ours:
 		return fmt.Errorf("%w (not under this Key)", taken)
-	case key.Fields[fieldInput] != inputDigest(&c.input):
+	case key.Fields[fieldInput] != createDigest(&c.input):
 		return errclass.Final(errors.New("the node group was created under this Key with other input"), belay.ErrExists, belay.ErrInvalid)
 	}
 

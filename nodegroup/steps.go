@@ -102,13 +102,12 @@ func (m *Manager) AbortCreate(ctx context.Context, cluster, name string, opts ..
 	case c.wasActive:
 		return belay.Progress{}, c.leave(errclass.Final(aborted, belay.ErrConflict), errWasActive)
 	case c.options.KeepOnFailure || c.mark.Fields[fieldKeep] != "" || c.mark.Held():
-		c.holdMark(ctx, once)
+		c.holdMark(ctx)
 		return belay.Progress{}, c.leave(aborted, errKept)
 	}
-	progress, err := d.request(ctx, n)
+	progress, err := d.send(ctx, n)
 	if err != nil {
-		state, summary := d.leftState(err)
-		err = &belay.Error{Op: c.op.String(), Cause: err, Left: []belay.Leftover{c.leftover(state, errors.New(summary))}}
+		err = d.named(err)
 	}
 	return progress, err
 }
@@ -157,7 +156,7 @@ func (c *creation) progress(ctx context.Context) (CreateProgress, error) {
 	}
 	switch {
 	case p.Done:
-		c.removeMark(ctx, once)
+		c.removeMark(ctx)
 		p.Nodegroup = c.group
 	case !c.wasActive && !started.IsZero() && time.Since(started) > c.options.Timeout:
 		late := errclass.Final(fmt.Errorf("not ACTIVE after %s", c.options.Timeout), belay.ErrTimeout)

@@ -2,19 +2,17 @@ package nodegroup
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 const (
@@ -48,7 +46,7 @@ func createMark(n *types.Nodegroup) (mark.Mark, belay.Mark) {
 }
 
 func keyMark(key string, in *eks.CreateNodegroupInput) mark.Mark {
-	return mark.Mark{Op: opKey, Attempt: mark.Digest(key)}.With(fieldInput, inputDigest(in))
+	return mark.Mark{Op: opKey, Attempt: mark.Digest(key)}.With(fieldInput, createDigest(in))
 }
 
 // keyOn returns the key mark on n, and whether it is that of key.
@@ -84,47 +82,6 @@ func withMarks(tags map[string]string, marks ...mark.Mark) map[string]string {
 }
 
 func (m *Manager) writeMark(ctx context.Context, t target, written mark.Mark) error {
-	_, err := m.client.TagResource(ctx, &eks.TagResourceInput{ResourceArn: &t.arn, Tags: withMarks(nil, written)})
-	return awserr.Wrap("eks:TagResource", err)
-}
-
-func (m *Manager) clearMark(ctx context.Context, t target) error {
-	_, err := m.client.UntagResource(ctx, &eks.UntagResourceInput{ResourceArn: &t.arn, TagKeys: []string{opCreate.Tag()}})
-	return awserr.Wrap("eks:UntagResource", err)
-}
-
-// inputDigest is stored, so it must not change when the SDK gains a field, or
-// with the order of subnets. It covers only what the caller has set.
-func inputDigest(in *eks.CreateNodegroupInput) string {
-	sorted := *in
-	sorted.Subnets = slices.Sorted(slices.Values(in.Subnets))
-	data, _ := json.Marshal(sorted) // strings and numbers can't fail
-	return mark.Digest(string(withoutUnset(data)))
-}
-
-// withoutUnset returns JSON with sorted keys and without empty members, or nil
-// if that leaves nothing.
-func withoutUnset(data json.RawMessage) json.RawMessage {
-	var object map[string]json.RawMessage
-	var list []json.RawMessage
-	switch {
-	case json.Unmarshal(data, &object) == nil:
-		for name, member := range object {
-			// A label or tag with an empty value is set all the same.
-			if name != "Labels" && name != "Tags" || string(member) == "null" || string(member) == "{}" {
-				object[name] = withoutUnset(member)
-			}
-		}
-		maps.DeleteFunc(object, func(_ string, member json.RawMessage) bool { return member == nil })
-		data, _ = json.Marshal(object)
-	case json.Unmarshal(data, &list) == nil:
-		for i, item := range list {
-			list[i] = withoutUnset(item)
-		}
-		data, _ = json.Marshal(list)
-	}
-	if slices.Contains([]string{"null", `""`, "[]", "{}"}, string(data)) {
-		return nil
-	}
-	return data
+	_, err := awsreq.Write(ctx, "eks:TagResource", m.client.TagResource, &eks.TagResourceInput{ResourceArn: &t.arn, Tags: withMarks(nil, written)})
+	return err
 }

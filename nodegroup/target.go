@@ -16,6 +16,7 @@ import (
 	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/remedy"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 var validName = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z_-]*$`)
@@ -69,28 +70,32 @@ func (t target) leftover(state belay.LeftState, reason error) belay.Leftover {
 }
 
 // describe returns the node group that has the target's name, or nil if this read shows none.
-func (m *Manager) describe(ctx context.Context, t target) (*types.Nodegroup, error) {
-	return describe(ctx, m.client, t)
-}
-
-func describe(ctx context.Context, client eks.DescribeNodegroupAPIClient, t target) (*types.Nodegroup, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	out, err := client.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &t.cluster, NodegroupName: &t.name})
-	switch err = awserr.Wrap("eks:DescribeNodegroup", err); {
+func (b base) describe(ctx context.Context, t target) (*types.Nodegroup, error) {
+	in := &eks.DescribeNodegroupInput{ClusterName: &t.cluster, NodegroupName: &t.name}
+	switch out, err := awsreq.Read(ctx, "eks:DescribeNodegroup", b.reads.DescribeNodegroup, in); {
 	case noSuchGroup(err):
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case out == nil || out.Nodegroup == nil:
+	case out.Nodegroup == nil:
 		return nil, errclass.Transient(errors.New("eks:DescribeNodegroup: the reply is empty"))
+	default:
+		return out.Nodegroup, nil
 	}
-	return out.Nodegroup, nil
+}
+
+// describeExisting is describe for a call that needs the node group to be there.
+func (b base) describeExisting(ctx context.Context, t target) (*types.Nodegroup, error) {
+	n, err := b.describe(ctx, t)
+	if err == nil && n == nil {
+		err = errclass.Final(errors.New("no such node group"), belay.ErrNotFound)
+	}
+	return n, err
 }
 
 // noSuchGroup tells a missing node group from a missing cluster, which may be a typing error.
 func noSuchGroup(err error) bool {
-	return errors.Is(err, belay.ErrNotFound) && !awserr.Says(err, "No cluster found")
+	return errors.Is(err, belay.ErrNotFound) && !errors.Is(err, awserr.ErrNoCluster)
 }
 
 // readLag is how long after a create a read is allowed not to show it.

@@ -13,11 +13,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 const opUpdate = "update node group"
@@ -39,7 +40,7 @@ func (u *Updater) newUpdating(op *observe.Op, r updateRequest, key string) *upda
 }
 
 func (u *Updater) run(ctx context.Context, r updateRequest, o UpdateOptions) (_ Update, err error) {
-	ctx, op := u.observer.Begin(ctx, opUpdate, r.subject.resource(), o.OnEvent)
+	ctx, op := u.observer.Begin(ctx, opUpdate, r.subject.target().resource(), o.OnEvent)
 	defer op.End(ctx, &err)
 	if err := cmp.Or(u.invalid, r.invalid, check.Default("Timeout", &o.Timeout, time.Hour)); err != nil {
 		return Update{}, err
@@ -60,7 +61,7 @@ func (u *Updater) run(ctx context.Context, r updateRequest, o UpdateOptions) (_ 
 }
 
 func (u *Updater) start(ctx context.Context, r updateRequest, o UpdateOptions) (_ Update, err error) {
-	ctx, op := u.observer.Begin(ctx, opUpdate, r.subject.resource(), o.OnEvent)
+	ctx, op := u.observer.Begin(ctx, opUpdate, r.subject.target().resource(), o.OnEvent)
 	defer op.End(ctx, &err)
 	if err := cmp.Or(u.invalid, r.invalid); err != nil {
 		return Update{}, err
@@ -74,7 +75,7 @@ func (u *Updater) start(ctx context.Context, r updateRequest, o UpdateOptions) (
 // ID. It is Done when the update itself has succeeded, whatever the node group's
 // status. An update that failed or was cancelled gives an [*UpdateError].
 func (u *Updater) CheckUpdate(ctx context.Context, update Update, opts ...func(*UpdateOptions)) (_ Update, err error) {
-	ctx, op := u.observer.Begin(ctx, opUpdate, update.resource(), check.Options(opts).OnEvent)
+	ctx, op := u.observer.Begin(ctx, opUpdate, update.target().resource(), check.Options(opts).OnEvent)
 	defer op.End(ctx, &err)
 	t, err := newTarget(update.Cluster, update.Nodegroup)
 	if err := cmp.Or(u.invalid, err); err != nil {
@@ -102,18 +103,15 @@ func (w *updating) send(ctx context.Context) error {
 	if err := ready(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	begun, err := w.request.send(ctx, w.token)
-	var busy *types.ResourceInUseException
-	switch {
-	case errors.As(err, &busy) && w.unsure:
+	switch busy := errors.Is(err, belay.ErrConflict); {
+	case busy && w.unsure:
 		// It may be busy with our own update, and waiting to ask again would run that twice.
-		return errclass.Final(err, belay.ErrConflict)
-	case errors.As(err, &busy):
-		return errclass.Transient(err, belay.ErrConflict)
+		return errclass.Final(err)
+	case busy:
+		return errclass.Transient(err)
 	case err != nil:
-		w.unsure = w.unsure || !awserr.Rejected(err)
+		w.unsure = w.unsure || request.OutcomeOf(err) == request.MaybeApplied
 		return err
 	case begun == nil || aws.ToString(begun.Id) == "":
 		w.unsure = true
@@ -126,7 +124,7 @@ func (w *updating) send(ctx context.Context) error {
 
 // fitToLive fits the request to the live node group.
 func (w *updating) fitToLive(ctx context.Context) error {
-	live, err := describeExisting(ctx, w.client, target{cluster: w.update.Cluster, name: w.update.Nodegroup})
+	live, err := w.describeExisting(ctx, w.update.target())
 	if err != nil {
 		return err
 	}
@@ -144,7 +142,7 @@ func (w *updating) checkRepeat(ctx context.Context) error {
 	if w.added == nil {
 		return nil
 	}
-	live, err := describeExisting(ctx, w.client, target{cluster: w.update.Cluster, name: w.update.Nodegroup})
+	live, err := w.describeExisting(ctx, w.update.target())
 	if err != nil || live.ScalingConfig == nil {
 		return err
 	}
@@ -156,16 +154,13 @@ func (w *updating) checkRepeat(ctx context.Context) error {
 
 func (w *updating) check(ctx context.Context) error {
 	u := &w.update
-	u.Progress = belay.Progress{RetryAfter: poll.Jitter("update", w.interval)}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	out, err := w.client.DescribeUpdate(ctx, &eks.DescribeUpdateInput{Name: &u.Cluster, NodegroupName: &u.Nodegroup, UpdateId: &u.ID})
-	err = awserr.Wrap("eks:DescribeUpdate", err)
-	switch {
+	u.Progress = w.nextPoll()
+	in := &eks.DescribeUpdateInput{Name: &u.Cluster, NodegroupName: &u.Nodegroup, UpdateId: &u.ID}
+	switch out, err := awsreq.Read(ctx, "eks:DescribeUpdate", w.client.DescribeUpdate, in); {
 	case errors.Is(err, belay.ErrNotFound) && time.Since(u.Started) < readLag:
 	case err != nil:
 		return err
-	case out != nil && out.Update != nil:
+	case out.Update != nil:
 		return w.applyStatus(ctx, out.Update)
 	}
 	w.op.Step(ctx, belay.StepWait, "waiting for EKS to show update "+u.ID)
@@ -182,7 +177,7 @@ func (w *updating) applyStatus(ctx context.Context, seen *types.Update) error {
 	case types.UpdateStatusFailed, types.UpdateStatusCancelled:
 		return &UpdateError{ID: u.ID, Status: seen.Status, Errors: seen.Errors}
 	default:
-		u.RetryAfter = poll.Jitter("update", w.interval)
+		u.Progress = w.nextPoll()
 		w.op.Step(ctx, belay.StepWait, fmt.Sprintf("update %s is %s", u.ID, seen.Status))
 	}
 	return nil

@@ -37,9 +37,7 @@ func (e *UpdateError) Error() string {
 	return b.String()
 }
 
-func (u Update) resource() belay.Resource {
-	return belay.Resource{Kind: belay.KindNodegroup, Scope: u.Cluster, ID: u.Nodegroup}
-}
+func (u Update) target() target { return target{cluster: u.Cluster, name: u.Nodegroup} }
 
 // explain adds to a failure what the update has left, if one may have begun.
 func (w *updating) explain(cause error) error {
@@ -48,7 +46,7 @@ func (w *updating) explain(cause error) error {
 		return cause
 	}
 	left := belay.Leftover{
-		Resource: u.resource(), State: belay.LeftKept,
+		Resource: u.target().resource(), State: belay.LeftKept,
 		Remedy: remedy.Command("aws", "eks", "describe-update", "--name", u.Cluster, "--nodegroup-name", u.Nodegroup, "--update-id", u.ID),
 	}
 	var failed *UpdateError

@@ -3,24 +3,21 @@ package nodegroup
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"fmt"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
-	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // updateRequest is what differs between the kinds of update.
 type updateRequest struct {
 	subject Update // before it has an id
 	invalid error
-	input   []byte // the caller's, in a form that is the same whenever it is
+	token   func(key string) string
 	// fit settles what will be sent, given the live node group. It returns the
 	// desired size, if that is in the request only to follow the minimum up.
 	fit  func(live *types.Nodegroup) (added *int32, err error)
@@ -29,19 +26,13 @@ type updateRequest struct {
 
 func newUpdateRequest[In any](kind types.UpdateType, in *In, cluster, name, token *string) updateRequest {
 	t, err := newTarget(aws.ToString(cluster), aws.ToString(name))
-	r := updateRequest{subject: Update{Cluster: t.cluster, Nodegroup: t.name, Type: kind}}
-	r.input, r.invalid = json.Marshal(in)
-	if token != nil {
-		r.invalid = errclass.Invalid("ClientRequestToken", "it is chosen by belay; set UpdateOptions.Key instead")
+	if err == nil && token != nil {
+		err = errclass.Invalid("ClientRequestToken", "it is chosen by belay; set UpdateOptions.Key instead")
 	}
-	r.invalid = cmp.Or(err, r.invalid)
-	return r
-}
-
-// token is fresh without a key. With one it depends on the input too, so that a
-// changed input is never answered with the update that an earlier one began.
-func (r updateRequest) token(key string) string {
-	return "belay-" + mark.Digest(fmt.Sprintf("%q %s %s", cmp.Or(key, rand.Text()), r.subject.Type, r.input))
+	return updateRequest{
+		subject: Update{Cluster: t.cluster, Nodegroup: t.name, Type: kind}, invalid: err,
+		token: func(key string) string { return updateToken(key, kind, in) },
+	}
 }
 
 func (u *Updater) configRequest(in *eks.UpdateNodegroupConfigInput) updateRequest {
@@ -58,9 +49,9 @@ func (u *Updater) configRequest(in *eks.UpdateNodegroupConfigInput) updateReques
 	}
 	r.send = func(ctx context.Context, token string) (*types.Update, error) {
 		sent.ClusterName, sent.NodegroupName, sent.ClientRequestToken = &r.subject.Cluster, &r.subject.Nodegroup, &token
-		out, err := u.client.UpdateNodegroupConfig(ctx, &sent, sendOnce)
+		out, _, err := awsreq.Once(ctx, "eks:UpdateNodegroupConfig", u.client.UpdateNodegroupConfig, &sent, sendOnce)
 		if err != nil || out == nil {
-			return nil, awserr.Wrap("eks:UpdateNodegroupConfig", err)
+			return nil, err
 		}
 		return out.Update, nil
 	}
@@ -75,9 +66,9 @@ func (u *Updater) versionRequest(in *eks.UpdateNodegroupVersionInput) updateRequ
 	r.fit = func(*types.Nodegroup) (*int32, error) { return nil, nil }
 	r.send = func(ctx context.Context, token string) (*types.Update, error) {
 		sent.ClusterName, sent.NodegroupName, sent.ClientRequestToken = &r.subject.Cluster, &r.subject.Nodegroup, &token
-		out, err := u.client.UpdateNodegroupVersion(ctx, &sent, sendOnce)
+		out, _, err := awsreq.Once(ctx, "eks:UpdateNodegroupVersion", u.client.UpdateNodegroupVersion, &sent, sendOnce)
 		if err != nil || out == nil {
-			return nil, awserr.Wrap("eks:UpdateNodegroupVersion", err)
+			return nil, err
 		}
 		return out.Update, nil
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
-	"github.com/belay/belay/internal/observe"
 )
 
 // StepUpdate reports that EKS accepted an update.
@@ -29,16 +28,13 @@ type UpdateAPI interface {
 // nothing: once an update may have begun, a failure is a [*belay.Error] that names
 // the node group and the update.
 type Updater struct {
-	client   UpdateAPI
-	observer observe.Observer
-	interval time.Duration
-	invalid  error // of the options; every call returns it
+	base
+	client UpdateAPI
 }
 
 // NewUpdater returns an Updater that uses client. It makes no call and starts no goroutine.
 func NewUpdater(client UpdateAPI, opts ...func(*Options)) *Updater {
-	m := New(nil, opts...)
-	return &Updater{client: client, observer: m.observer, interval: m.interval, invalid: m.invalid}
+	return &Updater{newBase(client, check.Options(opts)), client}
 }
 
 // UpdateOptions are the options of one update.

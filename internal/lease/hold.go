@@ -12,27 +12,23 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
 
 // Hold runs work under the named Lease, and then releases it. It fails with a
-// retryable [ErrTaken] if another holder is live.
+// retryable [ErrTaken] if another holder is live. A Lease that has lapsed by less than
+// [mark.Skew] may be that of a live holder whose clock is slow, so it is watched for a
+// renewal until then.
 //
 // The Lease is renewed until work returns, even after ctx has ended. If it is taken,
 // or can't be renewed, work's context ends with that cause, and at least a third of
 // lasts before the Lease would lapse.
 func Hold(ctx context.Context, op *observe.Op, leases client.LeaseInterface, name string, lasts time.Duration, work func(context.Context) error) error {
 	h := &holding{op: op, lasts: lasts}
-	err := poll.Retry(ctx, op, func(ctx context.Context) (err error) {
-		h.lease, err = Read(ctx, leases, name)
+	if err := h.awaitFree(ctx, leases, name); err != nil {
 		return err
-	})
-	if err != nil {
-		return err
-	}
-	if h.lease.Live() {
-		return errclass.Transient(fmt.Errorf("%w %s", ErrTaken, path.Join(h.lease.seen.Namespace, name)), belay.ErrConflict)
 	}
 	if err := h.retry(ctx, lasts/3, h.take); err != nil {
 		return err
@@ -59,6 +55,29 @@ type holding struct {
 	lease *Lease
 	op    *observe.Op
 	lasts time.Duration
+}
+
+// awaitFree reads the Lease until it is certain whether anybody holds it.
+func (h *holding) awaitFree(ctx context.Context, leases client.LeaseInterface, name string) error {
+	var live bool
+	err := poll.Until(ctx, h.op, func(ctx context.Context) (belay.Progress, error) {
+		now, err := Read(ctx, leases, name)
+		if err != nil {
+			return belay.Progress{}, err
+		}
+		renewed := h.lease != nil && !now.Expiry().IsZero() && !now.Expiry().Equal(h.lease.Expiry())
+		h.lease, live = now, now.Live() || renewed
+		doubt := time.Until(now.Expiry().Add(mark.Skew))
+		if live || doubt <= 0 {
+			return belay.Progress{Done: true}, nil
+		}
+		h.op.Step(ctx, belay.StepWait, "the lease has only just lapsed, so its holder may yet renew it")
+		return belay.Progress{RetryAfter: min(doubt, h.lasts/12)}, nil
+	})
+	if live {
+		return errclass.Transient(fmt.Errorf("%w %s", ErrTaken, path.Join(h.lease.seen.Namespace, name)), belay.ErrConflict)
+	}
+	return err
 }
 
 func (h *holding) take(ctx context.Context) error { return h.lease.Take(ctx, h.lasts, h.lease.Note()) }

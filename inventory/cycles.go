@@ -15,13 +15,13 @@ import (
 // readCycles asks how the cycle of each marked group stands by its Lease. That lapses
 // sooner than the marks do, and at once after an undo that failed, whose marks may still
 // say that the cycle is held.
-func (s *scan) readCycles(ctx context.Context) error {
+func (s reader) readCycles(ctx context.Context) error {
 	for _, g := range s.groups {
 		if s.options.Kubernetes == nil || !readable(cycle.ReadGroupMark(g).Mark) {
 			continue
 		}
 		err := poll.Retry(ctx, s.op, func(ctx context.Context) error {
-			report, err := s.cycles.Inspect(ctx, g.Name)
+			report, err := s.manager.cycles.Inspect(ctx, g.Name)
 			s.leases[g.Name] = report.Mark
 			return err
 		})
@@ -35,7 +35,7 @@ func (s *scan) readCycles(ctx context.Context) error {
 func readable(m belay.Mark) bool { return m.State != belay.MarkNone && m.State != belay.MarkUnreadable }
 
 // cycleFinding is [markFinding] for a mark from the given group's cycle.
-func (s *scan) cycleFinding(m belay.Mark, group string, r belay.Resource) (Finding, bool) {
+func (s judge) cycleFinding(m belay.Mark, group string, r belay.Resource) (Finding, bool) {
 	if byLease := s.leases[group]; readable(m) && byLease.State != belay.MarkNone {
 		m = byLease
 	}
@@ -44,7 +44,7 @@ func (s *scan) cycleFinding(m belay.Mark, group string, r belay.Resource) (Findi
 
 // judgeCycles finds what cycles have left on groups, instances and Nodes. A mark
 // can name any group, so it counts only where the scope bears it out.
-func (s *scan) judgeCycles() {
+func (s judge) judgeCycles() {
 	claimedByOthers := map[string]bool{} // groups that another cluster's instance claims to be from
 	for _, i := range s.instances {
 		if i.cycle != nil && i.owner == theirs {
@@ -82,7 +82,7 @@ func (s *scan) judgeCycles() {
 	}
 }
 
-func (s *scan) groupCycle(g asg.Group) (Finding, bool) {
+func (s judge) groupCycle(g asg.Group) (Finding, bool) {
 	m := cycle.ReadGroupMark(g)
 	f, ok := s.cycleFinding(m.Mark, g.Name, belay.Resource{Kind: belay.KindGroup, ID: g.Name})
 	f.Remedy = m.Remedy
@@ -95,7 +95,7 @@ func (s *scan) groupCycle(g asg.Group) (Finding, bool) {
 	return f, ok
 }
 
-func (s *scan) instanceCycle(id string, i instance) (Finding, bool) {
+func (s judge) instanceCycle(id string, i instance) (Finding, bool) {
 	if i.cycle == nil || i.owner == theirs {
 		return Finding{}, false
 	}
@@ -122,7 +122,7 @@ func (s *scan) instanceCycle(id string, i instance) (Finding, bool) {
 	return f, ok
 }
 
-func (s *scan) nodeCycle(n node) (_ Finding, group string, _ bool) {
+func (s judge) nodeCycle(n node) (_ Finding, group string, _ bool) {
 	if n.guard == nil || s.instances[n.instance].owner == theirs {
 		return Finding{}, "", false
 	}

@@ -5,17 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
-	"github.com/belay/belay/internal/awserr"
-	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/activity"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
 )
@@ -24,8 +21,8 @@ import (
 // AWS tries again less and less often.
 const launchWindow = 2 * time.Hour
 
-func (s *scan) readGroups(ctx context.Context) error {
-	cache, err := asg.NewCache(ctx, s.autoScaling, s.scope.selector(), func(o *asg.CacheOptions) {
+func (s reader) readGroups(ctx context.Context) error {
+	cache, err := asg.NewCache(ctx, s.manager.autoScaling, s.scope.selector(), func(o *asg.CacheOptions) {
 		deadline, _ := ctx.Deadline()
 		o.Timeout, o.OnEvent = max(time.Until(deadline), 0), s.op.Forward
 		o.Logger, o.MeterProvider, o.TracerProvider = s.options.Logger, s.options.MeterProvider, s.options.TracerProvider
@@ -48,105 +45,98 @@ func (s *scan) member(id string) (asg.Instance, bool) {
 	return i, ok && s.inScope[i.Group]
 }
 
-// readActivities finds what only a group's history can tell. It asks only about a
-// group that lacks capacity or is holding an instance.
-func (s *scan) readActivities(ctx context.Context) error {
+// history is what a group's scaling activities tell.
+type history struct {
+	failures []asg.LaunchFailure
+	began    map[string]time.Time // of each instance's unfinished activity
+}
+
+func lacksCapacity(g asg.Group) bool { return g.Unlaunched() > 0 && g.Unit == "" && !g.Deleting }
+
+func heldByHook(i asg.Instance) bool {
+	return i.State == types.LifecycleStatePendingWait || i.State == types.LifecycleStateTerminatingWait ||
+		i.State == types.LifecycleStateTerminatingRetained
+}
+
+// readActivities asks only about a group that lacks capacity or is holding an instance.
+func (s reader) readActivities(ctx context.Context) error {
 	for _, g := range s.groups {
-		err := s.findUnlaunched(ctx, g)
-		if err == nil {
-			err = s.findStuck(ctx, g)
-		}
-		if err != nil && !awserr.Says(err, "name not found") { // deleted since the listing
+		err := poll.Retry(ctx, s.op, func(ctx context.Context) (err error) {
+			s.histories[g.Name], err = s.readHistory(ctx, g)
+			return err
+		})
+		if errors.Is(err, belay.ErrNotFound) { // deleted since the listing
+			delete(s.histories, g.Name)
+		} else if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *scan) findUnlaunched(ctx context.Context, g asg.Group) error {
-	if g.Unlaunched() == 0 || g.Unit != "" || g.Deleting {
-		return nil
+func (s reader) readHistory(ctx context.Context, g asg.Group) (h history, err error) {
+	if lacksCapacity(g) && !slices.Contains(g.Suspended, "Launch") {
+		h.failures, err = s.manager.scaler.LaunchFailures(ctx, g.Name, s.started.Add(-launchWindow))
 	}
+	if err != nil || !slices.ContainsFunc(g.Instances, heldByHook) {
+		return h, err
+	}
+	activities, err := activity.Since(ctx, s.manager.autoScaling, g.Name, s.started)
+	h.began = map[string]time.Time{}
+	for _, a := range activities {
+		if id := activity.Instance(a); !activity.Finished(a) && aws.ToTime(a.StartTime).After(h.began[id]) {
+			h.began[id] = *a.StartTime
+		}
+	}
+	return h, err
+}
+
+// judgeGroups finds capacity that can't launch, and instances that a hook holds for too long.
+func (s judge) judgeGroups() {
+	for _, g := range s.groups {
+		h, exists := s.histories[g.Name]
+		if exists && lacksCapacity(g) {
+			s.judgeUnlaunched(g, h.failures)
+		}
+		for _, i := range g.Instances {
+			if exists && heldByHook(i) {
+				s.judgeHeld(i, h.began[i.ID])
+			}
+		}
+	}
+}
+
+func (s judge) judgeUnlaunched(g asg.Group, failures []asg.LaunchFailure) {
 	f := Finding{
 		Kind: KindUnlaunchedCapacity, Resource: belay.Resource{Kind: belay.KindCapacity, ID: g.Name},
 		Evidence: fmt.Sprintf("%d of the desired %d have no instance: ", g.Unlaunched(), g.Desired),
 		Remedy:   groupCommand("describe-scaling-activities", g.Name, "--max-items", "20"),
 	}
-	if slices.Contains(g.Suspended, "Launch") {
+	switch {
+	case slices.Contains(g.Suspended, "Launch"):
 		f.Evidence += "the Launch process is suspended"
 		f.Remedy = groupCommand("resume-processes", g.Name, "--scaling-processes", "Launch")
-		s.add(f)
-		return nil
+	case len(failures) > 0:
+		f.Evidence += (&asg.LaunchError{Failures: failures}).Error()
+		f.Since = failures[len(failures)-1].At
+	default:
+		return
 	}
-	return poll.Retry(ctx, s.op, func(ctx context.Context) error {
-		failures, err := s.scaler.LaunchFailures(ctx, g.Name, s.started.Add(-launchWindow))
-		if err == nil && len(failures) > 0 {
-			f.Evidence += (&asg.LaunchError{Failures: failures}).Error()
-			f.Since = failures[len(failures)-1].At
-			s.add(f)
-		}
-		return err
-	})
+	s.add(f)
 }
 
-func (s *scan) findStuck(ctx context.Context, g asg.Group) error {
-	held := slices.DeleteFunc(slices.Clone(g.Instances), func(i asg.Instance) bool {
-		return i.State != types.LifecycleStatePendingWait && i.State != types.LifecycleStateTerminatingWait &&
-			i.State != types.LifecycleStateTerminatingRetained
-	})
-	if len(held) == 0 {
-		return nil
+func (s judge) judgeHeld(i asg.Instance, since time.Time) {
+	f := Finding{
+		Kind: KindStuckLifecycleAction, Resource: instanceResource(i.Group, i.ID), Since: since,
+		Evidence: "it is in " + string(i.State), Remedy: groupCommand("describe-lifecycle-hooks", i.Group),
 	}
-	began, err := s.runningActivities(ctx, g.Name)
-	if err != nil {
-		return err
+	if i.State == types.LifecycleStateTerminatingRetained {
+		f.Evidence += ", where it stays until it is terminated again"
+		f.Remedy = terminateCommand(i.ID)
+	} else if !s.past(since, s.options.StuckAfter) {
+		return
 	}
-	for _, i := range held {
-		f := Finding{
-			Kind: KindStuckLifecycleAction, Resource: instanceResource(g.Name, i.ID), Since: began[i.ID],
-			Evidence: "it is in " + string(i.State), Remedy: groupCommand("describe-lifecycle-hooks", g.Name),
-		}
-		if i.State == types.LifecycleStateTerminatingRetained {
-			f.Evidence += ", where it stays until it is terminated again"
-			f.Remedy = terminateCommand(i.ID)
-		} else if !s.past(f.Since, s.options.StuckAfter) {
-			continue
-		}
-		s.add(f)
-	}
-	return nil
-}
-
-// runningActivities returns when each instance's unfinished activity began.
-func (s *scan) runningActivities(ctx context.Context, group string) (map[string]time.Time, error) {
-	began := map[string]time.Time{}
-	err := poll.Pages(ctx, s.op, func(ctx context.Context, token *string) (*string, error) {
-		out, err := s.autoScaling.DescribeScalingActivities(ctx, &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &group, NextToken: token})
-		if err := replied("autoscaling:DescribeScalingActivities", out, err); err != nil {
-			return nil, err
-		}
-		for _, a := range out.Activities {
-			if a.EndTime != nil {
-				return nil, nil // the running ones come first
-			}
-			// AWS gives the instance only in the text.
-			for word := range strings.FieldsSeq(aws.ToString(a.Description)) {
-				if id, ok := asg.ParseProviderID(strings.TrimRight(word, ".,")); ok && aws.ToTime(a.StartTime).After(began[id]) {
-					began[id] = *a.StartTime
-				}
-			}
-		}
-		return out.NextToken, nil
-	})
-	return began, err
-}
-
-// replied wraps a call's error, and takes an empty reply for a failure, never for an empty list.
-func replied[T any](action awserr.Action, out *T, err error) error {
-	if err == nil && out == nil {
-		return errclass.Transient(errors.New(string(action) + ": the reply is empty"))
-	}
-	return awserr.Wrap(action, err)
+	s.add(f)
 }
 
 func groupCommand(verb, group string, args ...string) string {

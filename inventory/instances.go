@@ -18,6 +18,7 @@ import (
 	"github.com/belay/belay/internal/idfilter"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 const instancesPerPage = 1000
@@ -38,7 +39,7 @@ func (i instance) dying() bool {
 }
 
 // readTaggedInstances lists the instances that carry the cluster's tags, or a cycle's.
-func (s *scan) readTaggedInstances(ctx context.Context) error {
+func (s reader) readTaggedInstances(ctx context.Context) error {
 	if s.scope.narrowed() {
 		return s.readInstances(ctx, filter("tag-key", cycle.GroupTag))
 	}
@@ -56,7 +57,7 @@ func (s *scan) readTaggedInstances(ctx context.Context) error {
 
 // readUnmatchedInstances asks EC2 about each member without a Node and each Node
 // without a member, unless it has told of them already.
-func (s *scan) readUnmatchedInstances(ctx context.Context) error {
+func (s reader) readUnmatchedInstances(ctx context.Context) error {
 	if s.options.Kubernetes == nil {
 		return nil
 	}
@@ -80,12 +81,11 @@ func (s *scan) readUnmatchedInstances(ctx context.Context) error {
 	return idfilter.Each(ids, func(f types.Filter) error { return s.readInstances(ctx, f) })
 }
 
-func (s *scan) readInstances(ctx context.Context, f types.Filter) error {
+func (s reader) readInstances(ctx context.Context, f types.Filter) error {
 	return poll.Pages(ctx, s.op, func(ctx context.Context, token *string) (*string, error) {
-		out, err := s.ec2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{
-			Filters: []types.Filter{f}, MaxResults: aws.Int32(instancesPerPage), NextToken: token,
-		})
-		if err := replied("ec2:DescribeInstances", out, err); err != nil {
+		in := &ec2.DescribeInstancesInput{Filters: []types.Filter{f}, MaxResults: aws.Int32(instancesPerPage), NextToken: token}
+		out, err := awsreq.Read(ctx, "ec2:DescribeInstances", s.manager.ec2.DescribeInstances, in)
+		if err != nil {
 			return nil, err
 		}
 		for _, reservation := range out.Reservations {
@@ -99,7 +99,7 @@ func (s *scan) readInstances(ctx context.Context, f types.Filter) error {
 	})
 }
 
-func (s *scan) newInstance(in types.Instance) instance {
+func (s reader) newInstance(in types.Instance) instance {
 	i := instance{launched: aws.ToTime(in.LaunchTime)}
 	if in.State != nil {
 		i.state = in.State.Name
@@ -119,7 +119,7 @@ func (s *scan) newInstance(in types.Instance) instance {
 
 // judgeUngrouped finds the cluster's instances that are in no group and have no mark.
 // Nothing says where one belongs or whether it should live, so none is repaired.
-func (s *scan) judgeUngrouped() {
+func (s judge) judgeUngrouped() {
 	for id, i := range s.instances {
 		_, listed := s.members.Instance(id)
 		if listed || !s.claims(i) || i.group != "" || i.groupless || i.cycle != nil || i.dying() || !s.past(i.launched, s.options.Grace) {

@@ -20,7 +20,9 @@ import (
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/expiring"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/request/kubereq"
 	"github.com/belay/belay/nodegroup"
 )
 
@@ -110,13 +112,14 @@ type Manager struct {
 	cycles     *cycle.Manager
 	drains     *drain.Manager
 	nodegroups *nodegroup.Manager
-	deletions  deletions
+	deletions  *expiring.Cache[string, deletion] // watched ones, by instance id
 }
 
 // New returns a Manager, or says what is wrong with its arguments. It makes no call
 // and starts no goroutine.
 func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Options)) (*Manager, error) {
 	o := check.Options(opts)
+	o.Kubernetes = kubereq.Client(o.Kubernetes)
 	o.Namespace = cmp.Or(check.Name(o.Namespace), metav1.NamespaceSystem)
 	scope, err := scope.clean()
 	switch {
@@ -145,7 +148,7 @@ func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Opti
 	return &Manager{
 		autoScaling: autoScaling, ec2: ec2, scope: scope, options: o,
 		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
-		scaler:   scaler,
+		scaler:   scaler, deletions: expiring.NewCache[string, deletion](deletionMemory),
 		cycles: cycle.New(autoScaling, ec2, o.Kubernetes, func(c *cycle.Options) {
 			c.Namespace, c.Scaler, c.PollInterval = o.Namespace, scaler, min(o.PollInterval, longestCyclePoll)
 			c.Logger, c.MeterProvider, c.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider

@@ -15,7 +15,7 @@ import (
 
 // judgeMembers finds the instances that are in service and have no Node. This is the
 // one finding whose repair can kill working pods, so each innocent reading makes it a doubt.
-func (s *scan) judgeMembers() {
+func (s judge) judgeMembers() {
 	unmatched := s.unmatchedNode()
 	for _, g := range s.groups {
 		doubt := cmp.Or(unmatched, s.groupDoubt(g))
@@ -28,7 +28,7 @@ func (s *scan) judgeMembers() {
 	}
 }
 
-func (s *scan) judgeMember(member asg.Instance, doubt string, groupHasJoined bool) {
+func (s judge) judgeMember(member asg.Instance, doubt string, groupHasJoined bool) {
 	i, listed := s.instances[member.ID]
 	deleted, watched := s.deletedNode(member.ID)
 	if !listed || i.dying() || (!watched && !s.past(i.launched, s.options.Grace)) {
@@ -58,7 +58,7 @@ func (s *scan) judgeMember(member asg.Instance, doubt string, groupHasJoined boo
 
 // unmatchedNode returns a reason to think that some Node runs on an instance that it
 // doesn't name, or "". Any instance without a Node may then be that one.
-func (s *scan) unmatchedNode() string {
+func (s judge) unmatchedNode() string {
 	for _, n := range s.nodes {
 		if n.unidentified {
 			return fmt.Sprintf("it may be Node %s, whose provider ID names no instance", n.name)
@@ -75,7 +75,7 @@ func (s *scan) unmatchedNode() string {
 }
 
 // groupDoubt returns a reason to leave all of a group's instances alone, or "".
-func (s *scan) groupDoubt(g asg.Group) string {
+func (s judge) groupDoubt(g asg.Group) string {
 	switch {
 	case s.scope.ownerOf(g.Tags) == shared:
 		return "its group is shared with another cluster"

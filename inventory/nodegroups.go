@@ -16,6 +16,7 @@ import (
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
+	"github.com/belay/belay/internal/request/awsreq"
 	"github.com/belay/belay/nodegroup"
 )
 
@@ -25,14 +26,15 @@ const describesAtOnce = 4
 // opCreate names the mark that [nodegroup.ReadMark] reads.
 const opCreate mark.Op = "create"
 
-func (s *scan) readNodegroups(ctx context.Context) error {
+func (s reader) readNodegroups(ctx context.Context) error {
 	if s.options.EKS == nil {
 		return nil
 	}
 	var names []string
 	err := poll.Pages(ctx, s.op, func(ctx context.Context, token *string) (*string, error) {
-		out, err := s.options.EKS.ListNodegroups(ctx, &eks.ListNodegroupsInput{ClusterName: &s.scope.Cluster, NextToken: token})
-		if err := replied("eks:ListNodegroups", out, err); err != nil {
+		in := &eks.ListNodegroupsInput{ClusterName: &s.scope.Cluster, NextToken: token}
+		out, err := awsreq.Read(ctx, "eks:ListNodegroups", s.options.EKS.ListNodegroups, in)
+		if err != nil {
 			return nil, err
 		}
 		names = append(names, out.Nodegroups...)
@@ -61,9 +63,10 @@ func (s *scan) readNodegroups(ctx context.Context) error {
 }
 
 // describeNodegroup returns nil for one that has gone since the listing.
-func (s *scan) describeNodegroup(ctx context.Context, name string) (*types.Nodegroup, error) {
-	out, err := s.options.EKS.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &s.scope.Cluster, NodegroupName: &name})
-	switch err = replied("eks:DescribeNodegroup", out, err); {
+func (s reader) describeNodegroup(ctx context.Context, name string) (*types.Nodegroup, error) {
+	in := &eks.DescribeNodegroupInput{ClusterName: &s.scope.Cluster, NodegroupName: &name}
+	out, err := awsreq.Read(ctx, "eks:DescribeNodegroup", s.options.EKS.DescribeNodegroup, in)
+	switch {
 	case errors.Is(err, belay.ErrNotFound):
 		return nil, nil
 	case err != nil:
@@ -79,7 +82,7 @@ func groupsOf(n *types.Nodegroup) (names []string) {
 	return names
 }
 
-func (s *scan) judgeNodegroups() {
+func (s judge) judgeNodegroups() {
 	for _, n := range s.managed {
 		name, m := aws.ToString(n.NodegroupName), nodegroup.ReadMark(n)
 		resource := belay.Resource{Kind: belay.KindNodegroup, Scope: s.scope.Cluster, ID: name}
@@ -107,7 +110,7 @@ func (s *scan) judgeNodegroups() {
 	}
 }
 
-func (s *scan) nodegroupRemedy(n *types.Nodegroup, found Kind) string {
+func (s judge) nodegroupRemedy(n *types.Nodegroup, found Kind) string {
 	verb := "describe-nodegroup"
 	switch {
 	case n.Status == types.NodegroupStatusActive && found == KindAbandonedNodegroup:
@@ -119,7 +122,7 @@ func (s *scan) nodegroupRemedy(n *types.Nodegroup, found Kind) string {
 }
 
 // nodegroupDoubt returns a reason to leave a group's instances to EKS, or "".
-func (s *scan) nodegroupDoubt(group string) string {
+func (s judge) nodegroupDoubt(group string) string {
 	for _, n := range s.managed {
 		if n.Status != types.NodegroupStatusActive && n.Status != types.NodegroupStatusDegraded && slices.Contains(groupsOf(n), group) {
 			return fmt.Sprintf("its node group, %s, is %s", aws.ToString(n.NodegroupName), n.Status)

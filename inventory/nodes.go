@@ -21,12 +21,15 @@ import (
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/remedy"
 )
 
 const (
 	nodesPerPage = 500
+	// pageSeconds bounds the request for one page, as the API server does by default.
+	pageSeconds = 60
 	// taintToBeDeleted is Cluster Autoscaler's cordon. Its value is a Unix time.
 	taintToBeDeleted = "ToBeDeletedByClusterAutoscaler"
 )
@@ -48,7 +51,7 @@ type node struct {
 }
 
 // readNodes keeps one page of whole Nodes at a time.
-func (s *scan) readNodes(ctx context.Context) error {
+func (s reader) readNodes(ctx context.Context) error {
 	if s.options.Kubernetes == nil {
 		return nil
 	}
@@ -57,7 +60,8 @@ func (s *scan) readNodes(ctx context.Context) error {
 		if restart {
 			s.nodes, token = nil, nil
 		}
-		list, err := s.options.Kubernetes.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: nodesPerPage, Continue: aws.ToString(token)})
+		page := metav1.ListOptions{Limit: nodesPerPage, Continue: aws.ToString(token), TimeoutSeconds: aws.Int64(pageSeconds)}
+		list, err := s.options.Kubernetes.CoreV1().Nodes().List(ctx, page)
 		if err != nil {
 			restart = restart || apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
 			return nil, kubeerr.Wrap("list nodes", err)
@@ -75,16 +79,14 @@ func (s *scan) readNodes(ctx context.Context) error {
 	return err
 }
 
-func (s *scan) newNode(in *corev1.Node) node {
+func (s reader) newNode(in *corev1.Node) node {
 	n := node{name: in.Name, version: in.ResourceVersion, uid: in.UID, created: in.CreationTimestamp.Time, changed: in.CreationTimestamp.Time}
 	n.instance, _ = asg.ParseProviderID(in.Spec.ProviderID)
-	n.deleting = in.DeletionTimestamp != nil
+	n.ready, n.deleting = kubenode.Ready(in), in.DeletionTimestamp != nil
 	n.unidentified = n.instance == "" && !notEC2(in.Spec.ProviderID)
 	for _, c := range in.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			if n.ready = c.Status == corev1.ConditionTrue; c.LastTransitionTime.After(n.changed) {
-				n.changed = c.LastTransitionTime.Time
-			}
+		if c.Type == corev1.NodeReady && c.LastTransitionTime.After(n.changed) {
+			n.changed = c.LastTransitionTime.Time
 		}
 	}
 	if f, ok := s.cordonOf(in); ok {
@@ -134,7 +136,7 @@ func (s *scan) cordonOf(in *corev1.Node) (Finding, bool) {
 }
 
 // judgeNodes finds the Nodes in scope that have no instance, or a cordon worth telling of.
-func (s *scan) judgeNodes() {
+func (s judge) judgeNodes() {
 	// Until one Node is shown to be the scope's, the client may be another cluster's.
 	whole := !s.scope.narrowed() && slices.ContainsFunc(s.nodes, s.covers)
 	for _, n := range s.nodes {
@@ -180,7 +182,7 @@ func (s *scan) latelyReady(n node) bool {
 	return !listed && !s.past(n.changed, s.options.Grace)
 }
 
-func (s *scan) judgeGone(n node) {
+func (s judge) judgeGone(n node) {
 	f := Finding{
 		Kind: KindNodeWithoutInstance, Resource: nodeResource(n.name), Since: n.changed, Repairable: true,
 		Evidence: fmt.Sprintf("its instance, %s, is terminated", n.instance), Remedy: remedy.Command("kubectl", "delete", "node", n.name),

@@ -6,11 +6,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/poll"
 )
 
@@ -40,12 +38,8 @@ func (p *pass) awaitPods(ctx context.Context, f Finding) error {
 }
 
 func (p *pass) hasPods(ctx context.Context, node string) (bool, error) {
-	bound := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
-	pods, err := p.options.Kubernetes.CoreV1().Pods(metav1.NamespaceAll).List(ctx, bound)
-	if err != nil {
-		return false, kubeerr.Wrap("list pods", err)
-	}
-	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+	pods, _, err := kubenode.Pods(p.options.Kubernetes, node).List(ctx)
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName == node && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
-	}), nil
+	}), err
 }

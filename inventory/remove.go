@@ -12,6 +12,7 @@ import (
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
 )
 
 // changeTimeout keeps one change that is always throttled from using up the pass.
@@ -24,15 +25,15 @@ func (p *pass) terminate(ctx context.Context, f Finding) (bool, error) {
 	}
 	return p.remove(ctx, f, removal{
 		inspect: describeInstanceCommand(id),
-		send: func(ctx context.Context) (sent, error) {
+		send: func(ctx context.Context) (request.Outcome, error) {
 			t, err := p.scaler.StartTerminate(ctx, group, []string{id}, func(o *asg.TerminateOptions) { o.IgnoreNotFound, o.OnEvent = true, p.op.Forward })
 			if changed := (*belay.Error)(nil); errors.As(err, &changed) {
-				return perhaps, changed.Cause
+				return request.MaybeApplied, changed.Cause
 			}
 			if err == nil && t.Results[0].Outcome == asg.OutcomeTerminating {
-				return applied, nil
+				return request.Applied, nil
 			}
-			return unsent, err
+			return request.NotApplied, err
 		},
 		seen: func(s *scan) bool {
 			member, listed := s.members.Instance(id)
@@ -45,36 +46,22 @@ func (p *pass) deleteNode(ctx context.Context, f Finding) (bool, error) {
 	name := f.Resource.ID
 	return p.remove(ctx, f, removal{
 		inspect: describeNodeCommand(name),
-		send: func(ctx context.Context) (sent, error) {
+		send: func(ctx context.Context) (request.Outcome, error) {
 			n := p.latest.node(name)
 			unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &n.uid, ResourceVersion: &n.version}}
-			switch err := kubeerr.Wrap("delete nodes", p.options.Kubernetes.CoreV1().Nodes().Delete(ctx, name, unchanged)); {
-			case err == nil:
-				return applied, nil
-			case errors.Is(err, belay.ErrNotFound):
-				return unsent, nil
-			case kubeerr.Rejected(err):
-				return unsent, err
-			default:
-				return perhaps, err
+			err := kubeerr.Wrap("delete nodes", p.options.Kubernetes.CoreV1().Nodes().Delete(ctx, name, unchanged))
+			if errors.Is(err, belay.ErrNotFound) {
+				return request.NotApplied, nil
 			}
+			return request.OutcomeOf(err), err
 		},
 		seen: func(s *scan) bool { return s.identity(f) != p.first.identity(f) },
 	})
 }
 
-// sent is what became of a request.
-type sent int
-
-const (
-	unsent sent = iota // or refused, or not needed
-	perhaps
-	applied
-)
-
 // removal is a repair that can't be undone, and that does no harm if repeated.
 type removal struct {
-	send func(context.Context) (sent, error)
+	send func(context.Context) (request.Outcome, error)
 	// seen reports whether a scan shows its effect.
 	seen func(*scan) bool
 	// inspect is a command that shows the same.
@@ -85,7 +72,7 @@ type removal struct {
 func (p *pass) remove(ctx context.Context, f Finding, d removal) (bool, error) {
 	ctx, cancel := poll.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	state := unsent
+	state := request.NotApplied
 	err := poll.Retry(ctx, p.op, func(ctx context.Context) error {
 		if err := p.rescan(ctx); err != nil {
 			return err
@@ -93,26 +80,26 @@ func (p *pass) remove(ctx context.Context, f Finding, d removal) (bool, error) {
 		p.fresh = false
 		if p.confirmed(f) {
 			now, err := d.send(ctx)
-			if state = max(state, now); err != nil || state != perhaps {
+			if state = max(state, now); err != nil || state != request.MaybeApplied {
 				return err
 			}
-		} else if state == perhaps && !d.seen(p.latest) {
+		} else if state == request.MaybeApplied && !d.seen(p.latest) {
 			return errors.New("the finding has cleared, and the earlier request may still be applied")
 		}
-		if state == perhaps {
-			state = applied
+		if state == request.MaybeApplied {
+			state = request.Applied
 		}
 		return nil
 	})
 	left := belay.Leftover{Resource: f.Resource, Remedy: d.inspect}
 	switch {
-	case err == nil && state == applied:
+	case err == nil && state == request.Applied:
 		left.State, left.Reason = belay.LeftGoing, errors.New("its repair can't be undone")
 		p.left = append(p.left, left)
 		return true, nil
 	case err == nil:
 		return false, nil
-	case state == unsent:
+	case state == request.NotApplied:
 		return false, fmt.Errorf("%s: %w", f.Resource, err)
 	}
 	left.State, left.Reason = belay.LeftUnknown, errors.New("it may have been removed")

@@ -13,6 +13,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/expiring"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
@@ -46,14 +47,16 @@ func (m *Manager) Scan(ctx context.Context, opts ...func(*ScanOptions)) (_ *Repo
 
 // scan is one read of the scope, and what it shows.
 type scan struct {
-	*Manager
-	op      *observe.Op
-	started time.Time
+	scope     Scope
+	options   *Options
+	deletions *expiring.Cache[string, deletion]
+	started   time.Time
 
 	groups    []asg.Group
 	members   *asg.Snapshot // may hold groups that are not in scope: see member
 	inScope   map[string]bool
 	leases    map[string]belay.Mark // how each marked group's cycle stands by its Lease
+	histories map[string]history    // by group
 	managed   []*ekstypes.Nodegroup
 	instances map[string]instance // as EC2 has them, by id
 	nodes     []node
@@ -63,27 +66,39 @@ type scan struct {
 	cycleOf  map[belay.Resource]string // the group whose cycle a finding is part of
 }
 
+// reader fills a scan in, and finds nothing.
+type reader struct {
+	*scan
+	manager *Manager
+	op      *observe.Op
+}
+
+// judge adds the findings to a scan that has been read. It makes no call.
+type judge struct{ *scan }
+
 func (m *Manager) scan(ctx context.Context, op *observe.Op, timeout time.Duration) (*scan, error) {
 	ctx, cancel := poll.WithTimeout(ctx, timeout)
 	defer cancel()
 	s := &scan{
-		Manager: m, op: op, started: time.Now(),
+		scope: m.scope, options: &m.options, deletions: m.deletions, started: time.Now(), histories: map[string]history{},
 		leases: map[string]belay.Mark{}, instances: map[string]instance{}, cycleOf: map[belay.Resource]string{},
 	}
+	r, j := reader{s, m, op}, judge{s}
 	// Nodes come as late as they can, so that one which has just registered is seen.
 	for _, read := range []func(context.Context) error{
-		s.readGroups, s.readCycles, s.readNodegroups, s.readTaggedInstances, s.readActivities, s.readNodes, s.readUnmatchedInstances,
+		r.readGroups, r.readCycles, r.readNodegroups, r.readTaggedInstances, r.readActivities, r.readNodes, r.readUnmatchedInstances,
 	} {
 		if err := read(ctx); err != nil {
 			return nil, err
 		}
 	}
-	s.judgeNodegroups()
-	s.judgeCycles()
-	s.judgeUngrouped()
+	j.judgeGroups()
+	j.judgeNodegroups()
+	j.judgeCycles()
+	j.judgeUngrouped()
 	if m.options.Kubernetes != nil {
-		s.judgeMembers()
-		s.judgeNodes()
+		j.judgeMembers()
+		j.judgeNodes()
 	}
 	slices.SortStableFunc(s.findings, compareFindings)
 	op.Step(ctx, StepScan, fmt.Sprintf("findings: %d, groups: %d, nodes: %d", len(s.findings), len(s.groups), len(s.nodes)))
@@ -95,7 +110,7 @@ func compareFindings(a, b Finding) int {
 		cmp.Compare(a.Resource.Scope, b.Resource.Scope), cmp.Compare(a.Resource.ID, b.Resource.ID))
 }
 
-func (s *scan) add(f Finding) { s.findings = append(s.findings, f) }
+func (s judge) add(f Finding) { s.findings = append(s.findings, f) }
 
 // past reports whether t is known, and was at least d before the scan began.
 func (s *scan) past(t time.Time, d time.Duration) bool { return !t.IsZero() && s.started.Sub(t) >= d }

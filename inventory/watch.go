@@ -2,14 +2,12 @@ package inventory
 
 import (
 	"context"
-	"maps"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/kubewatch"
 	"github.com/belay/belay/internal/observe"
 )
@@ -23,44 +21,11 @@ type deletion struct {
 	at   time.Time
 }
 
-// deletions holds the watched deletions, by instance id.
-type deletions struct {
-	mu         sync.Mutex
-	byInstance map[string]deletion
-	pruned     time.Time
-}
-
 // deletedNode returns the watched deletion of an instance's Node, if that came after its
 // launch. An instance that has been started again since then is a new one, yet to join.
 func (s *scan) deletedNode(id string) (deletion, bool) {
-	found, ok := s.deletions.of(id)
+	found, ok := s.deletions.Get(id)
 	return found, ok && found.at.After(s.instances[id].launched)
-}
-
-func (d *deletions) of(instance string) (deletion, bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	found, ok := d.byInstance[instance]
-	return found, ok && time.Since(found.at) < deletionMemory
-}
-
-func (d *deletions) add(instance, node string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.byInstance == nil {
-		d.byInstance = map[string]deletion{}
-	}
-	if time.Since(d.pruned) > time.Hour {
-		maps.DeleteFunc(d.byInstance, func(_ string, old deletion) bool { return time.Since(old.at) >= deletionMemory })
-		d.pruned = time.Now()
-	}
-	d.byInstance[instance] = deletion{node, time.Now()}
-}
-
-func (d *deletions) forget(instance string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.byInstance, instance)
 }
 
 // watchNodes records each deleted Node and signals it, until ctx ends.
@@ -69,18 +34,17 @@ func (m *Manager) watchNodes(ctx context.Context, op *observe.Op, deleted chan<-
 	arrive := func(n *corev1.Node) {
 		if id, ok := asg.ParseProviderID(n.Spec.ProviderID); ok {
 			names[id] = n.Name
-			m.deletions.forget(id)
+			m.deletions.Delete(id)
 		}
 	}
 	depart := func(id, name string) {
-		m.deletions.add(id, name)
+		m.deletions.Set(id, deletion{name, time.Now()})
 		select {
 		case deleted <- struct{}{}:
 		default:
 		}
 	}
-	nodes := kubewatch.New[*corev1.Node]("nodes", m.options.Kubernetes.CoreV1().Nodes(), metav1.ListOptions{})
-	return nodes.Follow(ctx, "", kubewatch.Handler[*corev1.Node]{
+	return kubenode.All(m.options.Kubernetes).Follow(ctx, "", kubewatch.Handler[*corev1.Node]{
 		Listed: func(all []*corev1.Node) {
 			before := names
 			names = make(map[string]string, len(all))

@@ -100,10 +100,7 @@ func NewCache[K comparable, V any](lifetime time.Duration) *Cache[K, V] {
 
 // Has reports whether the key has a value that has not expired.
 func (c *Cache[K, V]) Has(key K) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.entries.Expire(time.Now(), nil)
-	_, found := c.entries.Get(key)
+	_, found := c.Get(key)
 	return found
 }
 
@@ -117,4 +114,27 @@ func (c *Cache[K, V]) Add(key K, value V) V {
 	}
 	c.entries.Set(key, value)
 	return value
+}
+
+// Get returns the key's value, unless that has expired.
+func (c *Cache[K, V]) Get(key K) (value V, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries.Expire(time.Now(), nil)
+	return c.entries.Get(key)
+}
+
+// Set gives the key a value, and a whole lifetime from now.
+func (c *Cache[K, V]) Set(key K, value V) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries.Expire(time.Now(), nil)
+	c.entries.Set(key, value)
+}
+
+// Delete removes the key, if it is there.
+func (c *Cache[K, V]) Delete(key K) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries.Delete(key)
 }

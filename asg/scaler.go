@@ -169,6 +169,13 @@ func (c call) failed(cause error, left ...belay.Leftover) error {
 	return &belay.Error{Op: c.op.String(), Cause: cause, Left: left}
 }
 
+func (c call) instanceLeft(id string, state belay.LeftState, reason error) belay.Leftover {
+	return belay.Leftover{
+		Resource: belay.Resource{Kind: belay.KindInstance, Scope: c.group, ID: id}, State: state, Reason: reason,
+		Remedy: remedy.Command("aws", "autoscaling", "describe-auto-scaling-instances", "--instance-ids", id),
+	}
+}
+
 // history is the command that shows what a group has done lately, and why.
 func (c call) history() string {
 	return remedy.Command("aws", "autoscaling", "describe-scaling-activities", "--auto-scaling-group-name", c.group, "--max-items", "20")

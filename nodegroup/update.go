@@ -17,6 +17,7 @@ import (
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/remedy"
 	"github.com/belay/belay/internal/request"
 	"github.com/belay/belay/internal/request/awsreq"
 )
@@ -181,4 +182,35 @@ func (w *updating) applyStatus(ctx context.Context, seen *types.Update) error {
 		w.op.Step(ctx, belay.StepWait, fmt.Sprintf("update %s is %s", u.ID, seen.Status))
 	}
 	return nil
+}
+
+func (u Update) target() target { return target{cluster: u.Cluster, name: u.Nodegroup} }
+
+// explain adds to a failure what the update has left, if one may have begun.
+func (w *updating) explain(cause error) error {
+	u := w.update
+	if cause == nil || (u.ID == "" && !w.unsure) {
+		return cause
+	}
+	left := belay.Leftover{
+		Resource: u.target().resource(), State: belay.LeftKept,
+		Remedy: remedy.Command("aws", "eks", "describe-update", "--name", u.Cluster, "--nodegroup-name", u.Nodegroup, "--update-id", u.ID),
+	}
+	var failed *UpdateError
+	reason := "update " + u.ID + " was not seen to end, and can't be cancelled"
+	switch {
+	case u.ID == "":
+		reason, left.State = "an update may have begun", belay.LeftUnknown
+		left.Remedy = remedy.Command("aws", "eks", "list-updates", "--name", u.Cluster, "--nodegroup-name", u.Nodegroup)
+	case errors.As(cause, &failed):
+		reason = "the update may have been applied in part"
+	}
+	if u.Type == types.UpdateTypeVersionUpdate {
+		reason += "; a version update can't be undone"
+	}
+	left.Reason = errors.New(reason)
+	if !w.keyed {
+		cause = errclass.Final(cause) // the same call would begin another update
+	}
+	return &belay.Error{Op: w.op.String(), Cause: cause, Left: []belay.Leftover{left}}
 }

@@ -45,3 +45,27 @@ func statusOf(n *types.Nodegroup) *StatusError {
 func hasBeenActive(n *types.Nodegroup) bool {
 	return n.Status == types.NodegroupStatusActive || n.Status == types.NodegroupStatusUpdating || n.Status == types.NodegroupStatusDegraded
 }
+
+// UpdateError is an update that EKS says has failed or was cancelled. The node
+// group is usually ACTIVE again by then.
+type UpdateError struct {
+	ID     string
+	Status types.UpdateStatus
+	// Errors holds EKS's reasons, each with the nodes or other resources concerned.
+	Errors []types.ErrorDetail
+}
+
+// Error gives the status, then each reason's code, message and resources.
+func (e *UpdateError) Error() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "update %s is %s", e.ID, e.Status)
+	separator := ": "
+	for _, d := range e.Errors {
+		fmt.Fprintf(&b, "%s%s: %s", separator, d.ErrorCode, aws.ToString(d.ErrorMessage))
+		if len(d.ResourceIds) > 0 {
+			fmt.Fprintf(&b, " (%s)", strings.Join(d.ResourceIds, ", "))
+		}
+		separator = "; "
+	}
+	return b.String()
+}

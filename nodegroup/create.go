@@ -27,8 +27,7 @@ import (
 // The input is not changed. It must have no ClientRequestToken: use
 // [CreateOptions.Key] to make a retry safe.
 func (m *Manager) CreateNodegroup(ctx context.Context, in *eks.CreateNodegroupInput, opts ...func(*CreateOptions)) (_ *types.Nodegroup, err error) {
-	c, invalid := m.newCreation(in, check.Options(opts))
-	ctx, c.op = m.observer.Begin(ctx, "create node group", c.resource(), c.options.OnEvent)
+	ctx, c, invalid := m.beginCreation(ctx, "create node group", in, check.Options(opts))
 	defer c.op.End(ctx, &err)
 	if invalid != nil {
 		return nil, invalid

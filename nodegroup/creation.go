@@ -41,29 +41,21 @@ type creation struct {
 	absence    absence
 }
 
-// creationOf returns a creation that has names but no input, and why it is invalid.
-func (m *Manager) creationOf(cluster, name string, o CreateOptions) (*creation, error) {
-	t, err := newTarget(cluster, name)
-	err = cmp.Or(m.invalid, err, o.clean())
-	c := &creation{target: t, manager: m, options: o, mark: mark.New(opCreate, o.Timeout+request.Timeout+o.UndoTimeout)}
+// beginCreation starts the reporting of a call, and says why its arguments are invalid.
+func (m *Manager) beginCreation(ctx context.Context, name string, in *eks.CreateNodegroupInput, o CreateOptions) (context.Context, *creation, error) {
+	missing := needInput(&in)
+	t, err := newTarget(aws.ToString(in.ClusterName), aws.ToString(in.NodegroupName))
+	err = cmp.Or(missing, m.invalid, err, o.clean())
+	c := &creation{target: t, manager: m, options: o, input: *in, mark: mark.New(opCreate, o.Timeout+request.Timeout+o.UndoTimeout)}
+	c.input.ClusterName, c.input.NodegroupName = &c.cluster, &c.name
 	if o.KeepOnFailure {
 		c.mark = c.mark.With(fieldKeep, "true")
 	}
-	return c, err
-}
-
-// newCreation returns a creation that can be started, and why it is invalid.
-func (m *Manager) newCreation(in *eks.CreateNodegroupInput, o CreateOptions) (*creation, error) {
-	if in == nil {
-		return &creation{options: o}, errclass.Invalid("input", "must not be nil")
-	}
-	c, err := m.creationOf(aws.ToString(in.ClusterName), aws.ToString(in.NodegroupName), o)
-	c.input = *in
-	c.input.ClusterName, c.input.NodegroupName = &c.cluster, &c.name
 	if in.ClientRequestToken != nil {
 		err = cmp.Or(err, errclass.Invalid("ClientRequestToken", "belay sets its own; use CreateOptions.Key to make a retry safe"))
 	}
-	return c, cmp.Or(err, checkTags(in.Tags, c.keyed()))
+	ctx, c.op = m.observer.Begin(ctx, name, c.resource(), o.OnEvent)
+	return ctx, c, cmp.Or(err, checkTags(in.Tags, c.keyed()))
 }
 
 func (c *creation) keyed() bool { return c.options.Key != "" }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
-	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
 )
 
@@ -22,17 +21,15 @@ import (
 // A delete can't be stopped. If the wait fails or ends in DELETE_FAILED, the
 // group is named among the error's [belay.Leftovers].
 func (m *Manager) DeleteNodegroup(ctx context.Context, in *eks.DeleteNodegroupInput, opts ...func(*DeleteOptions)) (err error) {
-	o := check.Options(opts)
-	d, invalid := m.newDeletion(in, &o)
-	ctx, d.op = m.observer.Begin(ctx, "delete node group", d.resource(), o.OnEvent)
+	ctx, d, invalid := m.beginDeletion(ctx, "delete node group", in, check.Options(opts))
 	defer d.op.End(ctx, &err)
 	if invalid != nil {
 		return invalid
 	}
 
-	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
+	ctx, cancel := poll.WithTimeout(ctx, d.options.Timeout)
 	defer cancel()
-	if d.key == "" {
+	if d.options.Key == "" {
 		// A group that reads have shown is quickly seen to go. The delete needs no read, though.
 		if n, _ := m.describe(ctx, *d.target); n != nil {
 			d.absence.observe(n)
@@ -50,25 +47,22 @@ func (m *Manager) DeleteNodegroup(ctx context.Context, in *eks.DeleteNodegroupIn
 // it with [Manager.CheckDelete], or repeat it until it is done, which tries a
 // failed delete again. Without a Key it goes by name alone, so stop once it is done.
 func (m *Manager) StartDelete(ctx context.Context, in *eks.DeleteNodegroupInput, opts ...func(*DeleteOptions)) (_ belay.Progress, err error) {
-	o := check.Options(opts)
-	d, invalid := m.newDeletion(in, &o)
-	ctx, d.op = m.observer.Begin(ctx, "start deleting node group", d.resource(), o.OnEvent)
+	ctx, d, invalid := m.beginDeletion(ctx, "start deleting node group", in, check.Options(opts))
 	defer d.op.End(ctx, &err)
-	if err := cmp.Or(invalid, needStarted(o.Key, o.Started)); err != nil {
+	if err := cmp.Or(invalid, needStarted(d.options.Key, d.options.Started)); err != nil {
 		return belay.Progress{}, err
 	}
-	progress, err := d.start(ctx, o.readsCaughtUp)
+	progress, err := d.start(ctx, d.options.readsCaughtUp)
 	return progress, d.failed(err)
 }
 
 // CheckDelete is done when the node group is gone. It changes nothing, and fails
 // with a [*StatusError] on DELETE_FAILED.
 func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ...func(*DeleteOptions)) (_ belay.Progress, err error) {
-	o := check.Options(opts)
-	d, invalid := m.deletionOf(cluster, name, &o)
-	ctx, d.op = m.observer.Begin(ctx, "check deletion of node group", d.resource(), o.OnEvent)
+	in := &eks.DeleteNodegroupInput{ClusterName: &cluster, NodegroupName: &name}
+	ctx, d, invalid := m.beginDeletion(ctx, "check deletion of node group", in, check.Options(opts))
 	defer d.op.End(ctx, &err)
-	if err := cmp.Or(invalid, needStarted(o.Key, o.Started)); err != nil {
+	if err := cmp.Or(invalid, needStarted(d.options.Key, d.options.Started)); err != nil {
 		return belay.Progress{}, err
 	}
 
@@ -76,7 +70,7 @@ func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ..
 	case err != nil:
 		return belay.Progress{}, err
 	case !d.covers(n):
-		return d.missing(ctx, n, o.readsCaughtUp), nil
+		return d.missing(ctx, n, d.options.readsCaughtUp), nil
 	case n.Status == types.NodegroupStatusDeleteFailed:
 		d.accepted, d.arn = true, aws.ToString(n.NodegroupArn)
 		return belay.Progress{}, d.failed(statusOf(n))
@@ -85,22 +79,19 @@ func (m *Manager) CheckDelete(ctx context.Context, cluster, name string, opts ..
 	}
 }
 
-func (m *Manager) deletionOf(cluster, name string, o *DeleteOptions) (*deletion, error) {
-	t, err := newTarget(cluster, name)
-	return &deletion{target: &t, manager: m, key: o.Key, absence: &absence{}}, cmp.Or(m.invalid, err, o.clean())
-}
-
-func (m *Manager) newDeletion(in *eks.DeleteNodegroupInput, o *DeleteOptions) (*deletion, error) {
-	if in == nil {
-		return &deletion{target: &target{}}, errclass.Invalid("input", "must not be nil")
-	}
-	return m.deletionOf(aws.ToString(in.ClusterName), aws.ToString(in.NodegroupName), o)
+// beginDeletion starts the reporting of a call, and says why its arguments are invalid.
+func (m *Manager) beginDeletion(ctx context.Context, name string, in *eks.DeleteNodegroupInput, o DeleteOptions) (context.Context, *deletion, error) {
+	missing := needInput(&in)
+	t, err := newTarget(aws.ToString(in.ClusterName), aws.ToString(in.NodegroupName))
+	d := &deletion{target: &t, manager: m, options: o, absence: &absence{}}
+	ctx, d.op = m.observer.Begin(ctx, name, d.resource(), o.OnEvent)
+	return ctx, d, cmp.Or(missing, m.invalid, err, d.options.clean())
 }
 
 // start makes one try at having the delete accepted. It asks sure whether a read
 // that doesn't show a keyed group may be believed.
 func (d *deletion) start(ctx context.Context, sure func() bool) (belay.Progress, error) {
-	if d.key == "" {
+	if d.options.Key == "" {
 		return d.startByName(ctx)
 	}
 	n, err := d.manager.describe(ctx, *d.target)
@@ -118,10 +109,10 @@ func (d *deletion) start(ctx context.Context, sure func() bool) (belay.Progress,
 
 // covers reports whether n, which may be nil, is a group that this deletion is for.
 func (d *deletion) covers(n *types.Nodegroup) bool {
-	if n == nil || d.key == "" {
+	if n == nil || d.options.Key == "" {
 		return n != nil
 	}
-	_, ours := keyOn(n, d.key)
+	_, ours := keyOn(n, d.options.Key)
 	return ours
 }
 
@@ -129,7 +120,7 @@ func (d *deletion) covers(n *types.Nodegroup) bool {
 // Nothing, or an earlier group on its way out, is also how a read that lags
 // shows a group that has just been created.
 func (d *deletion) missing(ctx context.Context, n *types.Nodegroup, sure func() bool) belay.Progress {
-	if d.key == "" || (n != nil && n.Status != types.NodegroupStatusDeleting) || sure() {
+	if d.options.Key == "" || (n != nil && n.Status != types.NodegroupStatusDeleting) || sure() {
 		return belay.Progress{Done: true}
 	}
 	d.op.Step(ctx, belay.StepWait, "not found under this key, looking again to be sure")

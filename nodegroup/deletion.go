@@ -26,7 +26,7 @@ type deletion struct {
 	manager *Manager
 	op      *observe.Op
 	absence *absence
-	key     string // if set, only a group that was created under it is deleted
+	options DeleteOptions // zero in a rollback
 
 	inDoubt  bool      // a delete went out, and may have been applied
 	accepted bool      // the group is known to be DELETING
@@ -66,7 +66,7 @@ func (d *deletion) confirm(ctx context.Context) (belay.Progress, error) {
 		return belay.Progress{}, err
 	}
 	if n != nil && d.replacedBy(n) {
-		if d.key != "" && d.covers(n) { // a lagging read had shown the group of an earlier try
+		if d.options.Key != "" && d.covers(n) { // a lagging read had shown the group of an earlier try
 			d.accepted, d.arn = false, ""
 			return d.manager.nextPoll(), nil
 		}

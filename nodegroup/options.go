@@ -55,6 +55,15 @@ type DeleteOptions struct {
 	OnEvent func(belay.Event)
 }
 
+// needInput refuses a nil input, and replaces it with an empty one.
+func needInput[In any](in **In) error {
+	if *in != nil {
+		return nil
+	}
+	*in = new(In)
+	return errclass.Invalid("input", "must not be nil")
+}
+
 // needStarted refuses a keyed step that could not tell a missing group from a young one.
 func needStarted(key string, started time.Time) error {
 	if key != "" && started.IsZero() {

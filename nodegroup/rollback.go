@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/belay/belay"
@@ -130,15 +131,14 @@ type Recovery struct {
 // It does nothing for a group that is gone or has no mark. For any other it fails
 // with [belay.ErrConflict] and says why: an ACTIVE group may be in use.
 func (m *Manager) Recover(ctx context.Context, cluster, name string, opts ...func(*DeleteOptions)) (_ Recovery, err error) {
-	o := check.Options(opts)
-	d, invalid := m.deletionOf(cluster, name, &o)
-	ctx, d.op = m.observer.Begin(ctx, "recover node group", d.resource(), o.OnEvent)
+	in := &eks.DeleteNodegroupInput{ClusterName: &cluster, NodegroupName: &name}
+	ctx, d, invalid := m.beginDeletion(ctx, "recover node group", in, check.Options(opts))
 	defer d.op.End(ctx, &err)
 	if invalid != nil {
 		return Recovery{}, invalid
 	}
 
-	ctx, cancel := poll.WithTimeout(ctx, o.Timeout)
+	ctx, cancel := poll.WithTimeout(ctx, d.options.Timeout)
 	defer cancel()
 	err = d.failed(poll.Until(ctx, d.op, func(ctx context.Context) (belay.Progress, error) {
 		if d.accepted {

@@ -32,8 +32,7 @@ type CreateProgress struct {
 // done; [Manager.CheckCreate] is the cheaper way to ask. Its errors are CheckCreate's
 // and those of [Manager.CreateNodegroup], but it never rolls back.
 func (m *Manager) StartCreate(ctx context.Context, in *eks.CreateNodegroupInput, opts ...func(*CreateOptions)) (_ CreateProgress, err error) {
-	c, invalid := m.newCreation(in, check.Options(opts))
-	ctx, c.op = m.observer.Begin(ctx, "start creating node group", c.resource(), c.options.OnEvent)
+	ctx, c, invalid := m.beginCreation(ctx, "start creating node group", in, check.Options(opts))
 	defer c.op.End(ctx, &err)
 	if err := cmp.Or(invalid, c.needKey()); err != nil {
 		return CreateProgress{}, err
@@ -52,8 +51,8 @@ func (m *Manager) StartCreate(ctx context.Context, in *eks.CreateNodegroupInput,
 // once it is ACTIVE. When the create has failed or Timeout has passed, the error
 // is not [belay.Retryable] and names the group: call [Manager.AbortCreate].
 func (m *Manager) CheckCreate(ctx context.Context, cluster, name string, opts ...func(*CreateOptions)) (_ CreateProgress, err error) {
-	c, invalid := m.creationOf(cluster, name, check.Options(opts))
-	ctx, c.op = m.observer.Begin(ctx, "check creation of node group", c.resource(), c.options.OnEvent)
+	in := &eks.CreateNodegroupInput{ClusterName: &cluster, NodegroupName: &name}
+	ctx, c, invalid := m.beginCreation(ctx, "check creation of node group", in, check.Options(opts))
 	defer c.op.End(ctx, &err)
 	if err := cmp.Or(invalid, c.needKey()); err != nil {
 		return CreateProgress{}, err
@@ -76,8 +75,8 @@ func (m *Manager) CheckCreate(ctx context.Context, cluster, name string, opts ..
 // A group that has been ACTIVE is not rolled back, nor one that KeepOnFailure
 // keeps, and the error names it. [Manager.DeleteNodegroup] deletes either.
 func (m *Manager) AbortCreate(ctx context.Context, cluster, name string, opts ...func(*CreateOptions)) (_ belay.Progress, err error) {
-	c, invalid := m.creationOf(cluster, name, check.Options(opts))
-	ctx, c.op = m.observer.Begin(observe.Undoing(ctx), "abort creation of node group", c.resource(), c.options.OnEvent)
+	in := &eks.CreateNodegroupInput{ClusterName: &cluster, NodegroupName: &name}
+	ctx, c, invalid := m.beginCreation(observe.Undoing(ctx), "abort creation of node group", in, check.Options(opts))
 	defer c.op.End(ctx, &err)
 	if err := cmp.Or(invalid, c.needKey(), needStarted(c.options.Key, c.options.Started)); err != nil {
 		return belay.Progress{}, err

@@ -7,7 +7,8 @@ import (
 
 // index finds a place by instance id. It stands in for a map, whose probes miss the
 // processor's cache at these sizes: its table takes 4 bytes a slot, and most misses
-// end there. It holds a fixed number of ids, up to 16 million.
+// end there. With Go's map a hit takes half as long again.
+// It holds a fixed number of ids, up to 16 million.
 type index struct {
 	seed    maphash.Seed
 	slots   []uint32 // a byte of the hash above a position in entries, counted from 1; or 0

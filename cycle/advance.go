@@ -15,7 +15,7 @@ import (
 // is still to do, does what it can without waiting, and is done if nothing is left.
 type stage func(context.Context) (belay.Progress, error)
 
-// runbook returns the stages of one look. Each look starts from the top, so a
+// runbook returns the stages of one poll. Each poll starts from the top, so a
 // replacement that is lost halfway through holds up the stages after its own.
 func (j *job) runbook() []stage {
 	switch {
@@ -36,7 +36,7 @@ func (j *job) runbook() []stage {
 	return []stage{j.finish}
 }
 
-// advance looks once, and takes the cycle as far as it can go without waiting.
+// advance polls once, and takes the cycle as far as it can go without waiting.
 func (j *job) advance(ctx context.Context) (belay.Progress, error) {
 	bounded, cancel := poll.WithTimeout(ctx, j.o.BatchTimeout)
 	defer cancel()
@@ -59,10 +59,10 @@ func (j *job) pass(ctx context.Context) (progress belay.Progress, err error) {
 	if j.awaited = ""; j.closing != nil {
 		return j.closing(ctx)
 	}
-	if err := j.lookAtGroup(ctx); err != nil {
+	if err := j.readGroup(ctx); err != nil {
 		return progress, err
 	}
-	if err := j.lookAtNodes(ctx); err != nil {
+	if err := j.readNodes(ctx); err != nil {
 		return progress, err
 	}
 	if err := j.save(ctx); err != nil { // so that undo knows of every Node that we touch
@@ -112,7 +112,7 @@ func (j *job) beginBatch(ctx context.Context) (belay.Progress, error) {
 		}
 		b.Old = append(b.Old, m)
 	}
-	if _, err := j.rehearse(ctx, b.Old); err != nil || len(b.Old) == 0 {
+	if _, err := j.dryRunDrains(ctx, b.Old); err != nil || len(b.Old) == 0 {
 		return j.again(err)
 	}
 

@@ -43,9 +43,9 @@ func (j *job) addCapacity(ctx context.Context) (belay.Progress, error) {
 		})
 	}
 	switch {
-	case len(belay.Leftovers(err)) > 0: // it may have been applied, which settle will see
+	case len(belay.Leftovers(err)) > 0: // it may have been applied, which observe will see
 		return next(errclass.Transient(causeOf(err)))
-	case errors.Is(err, belay.ErrInvalid): // the sizes have changed since the look, as the next will show
+	case errors.Is(err, belay.ErrInvalid): // the sizes have changed since the poll, as the next will show
 		err = errclass.Transient(err)
 	case err == nil:
 		added := increase.To - increase.From
@@ -57,13 +57,13 @@ func (j *job) addCapacity(ctx context.Context) (belay.Progress, error) {
 
 // needed returns how much capacity must be ready before the batch's nodes may go.
 func (j *job) needed() int {
-	return units(those(j.Batch.Old, func(m *member) bool { return m.Fate != fateLost }))
+	return units(filter(j.Batch.Old, func(m *member) bool { return m.Fate != fateLost }))
 }
 
 // awaitReplacements is done while there is a ready replacement for every old node.
 func (j *job) awaitReplacements(ctx context.Context) (belay.Progress, error) {
 	b := j.Batch
-	coming := those(b.New, j.counted)
+	coming := filter(b.New, j.counted)
 	if len(coming) > 0 && units(coming) >= j.needed() {
 		b.Filled = coming[len(coming)-1].At
 	}
@@ -95,7 +95,7 @@ func (j *job) awaitReplacements(ctx context.Context) (belay.Progress, error) {
 		}
 	}
 
-	progress, _ := j.wait(ctx, "replacements: %d of %d ready%s", ready, j.needed(), j.laggards(coming))
+	progress, _ := j.wait(ctx, "replacements: %d of %d ready%s", ready, j.needed(), j.whyNotReady(coming))
 	if time.Since(b.Waiting) > j.o.ReadyTimeout {
 		return next(timedOut(j.o.ReadyTimeout, j.awaited, failures))
 	}
@@ -104,7 +104,7 @@ func (j *job) awaitReplacements(ctx context.Context) (belay.Progress, error) {
 
 // healthy returns the capacity of the replacements that are serving and have passed the caller's gate.
 func (j *job) healthy(ctx context.Context) (ready int, err error) {
-	for _, m := range those(j.Batch.New, j.serving) {
+	for _, m := range filter(j.Batch.New, j.serving) {
 		if j.o.Healthy != nil && !m.Healthy {
 			passed, err := j.o.Healthy(ctx, j.nodes[m.InstanceID].DeepCopy())
 			if err != nil {
@@ -133,8 +133,8 @@ func (j *job) launchFailures(ctx context.Context) (failures, err error) {
 	return failures, nil
 }
 
-// laggards says what holds up the first few replacements that are not ready.
-func (j *job) laggards(coming []*member) string {
+// whyNotReady says what holds up the first few replacements that are not ready.
+func (j *job) whyNotReady(coming []*member) string {
 	var reasons []string
 	for _, m := range coming {
 		switch {

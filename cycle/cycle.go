@@ -25,7 +25,7 @@ func (m *Manager) Cycle(ctx context.Context, group string, nodes Selector, opts 
 	ctx, j, err := m.begin(ctx, opName, group, opts)
 	defer j.op.End(ctx, &err)
 	if err == nil {
-		err = j.retry(ctx, func(ctx context.Context) error { return j.prepare(ctx, nodes) })
+		err = j.retry(ctx, func(ctx context.Context) error { return j.findOrPlan(ctx, nodes) })
 	}
 	if err == nil {
 		err = j.run(ctx)
@@ -65,7 +65,7 @@ func (j *job) run(ctx context.Context) error {
 	if !j.unfinished() || j.o.DryRun {
 		return nil
 	}
-	j.wake()
+	j.resume()
 	var sent bool
 	err := j.retry(ctx, func(ctx context.Context) error {
 		err := j.commit(ctx)
@@ -92,11 +92,11 @@ func (j *job) run(ctx context.Context) error {
 	if ctx.Err() != nil && j.awaited != "" {
 		err = fmt.Errorf("%w, %s", err, j.awaited)
 	}
-	return j.undo(ctx, j.tally(err))
+	return j.undo(ctx, j.withProgress(err))
 }
 
-// wake sets a cycle running, and its time limits afresh.
-func (j *job) wake() {
+// resume sets a cycle running, and its time limits afresh.
+func (j *job) resume() {
 	j.Phase, j.Since = phaseRunning, time.Now()
 	if j.Batch != nil {
 		j.Batch.Waiting = time.Time{}

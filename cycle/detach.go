@@ -17,7 +17,7 @@ const detachesPerCall = 20
 
 // detach takes the old instances out of the group, which then replaces them.
 func (j *job) detach(ctx context.Context) (belay.Progress, error) {
-	inside := those(j.Batch.Old, func(m *member) bool { return m.alive() && !m.Out })
+	inside := filter(j.Batch.Old, func(m *member) bool { return m.alive() && !m.Out })
 	if !j.Detach || len(inside) == 0 {
 		return next(nil)
 	}
@@ -65,9 +65,9 @@ func (j *job) reattach(ctx context.Context, m *member) (belay.Progress, error) {
 	}))
 }
 
-// welcome waits for an attached member to be in service, gives it back the scale-in
+// awaitAttached waits for an attached member to be in service, gives it back the scale-in
 // protection that it had, and removes its mark.
-func (j *job) welcome(ctx context.Context, m *member) (belay.Progress, error) {
+func (j *job) awaitAttached(ctx context.Context, m *member) (belay.Progress, error) {
 	if m.alive() && !j.inService(m) {
 		return j.wait(ctx, "%s to be in service", m)
 	}

@@ -20,7 +20,7 @@ func (j *job) finish(ctx context.Context) (belay.Progress, error) {
 		if err := j.holdMarks(ctx); err != nil {
 			return next(err)
 		}
-		stopped := errclass.Final(j.tally(ErrStopped), context.Canceled)
+		stopped := errclass.Final(j.withProgress(ErrStopped), context.Canceled)
 		return j.close(ctx, phaseHeld, &belay.Error{Op: j.op.String(), Cause: stopped, Left: append(j.sizesLeft(), j.keptMark(ErrStopped))})
 	}
 	for _, left := range j.sizesLeft() {
@@ -29,7 +29,7 @@ func (j *job) finish(ctx context.Context) (belay.Progress, error) {
 	if err := j.unmarkGroup(ctx); err != nil {
 		return next(err)
 	}
-	return j.close(ctx, phaseDone, j.verdict())
+	return j.close(ctx, phaseDone, j.finalError())
 }
 
 // sizesLeft names the sizes that stay raised, once the cycle has put back all that it can.
@@ -41,9 +41,9 @@ func (j *job) sizesLeft() []belay.Leftover {
 	return append(j.surplus(), belay.Leftover{Resource: j.resource(belay.KindMaxSize), State: belay.LeftKept, Reason: reason, Remedy: showCommand(j.name)})
 }
 
-// verdict is the error of a cycle that has replaced every node. It goes by the record
+// finalError is the error of a cycle that has replaced every node. It goes by the record
 // alone, so that a repeat under the same key gets the same.
-func (j *job) verdict() error {
+func (j *job) finalError() error {
 	if left := j.sizesLeft(); len(left) > 0 {
 		return &belay.Error{Op: j.op.String(), Cause: errors.New("every node was replaced, but the group's sizes can't be put back"), Left: left}
 	}
@@ -67,8 +67,8 @@ func (j *job) close(ctx context.Context, last phase, outcome error) (belay.Progr
 	return j.closing(ctx)
 }
 
-// tally adds to a failure how much of the cycle is done, and stays done.
-func (j *job) tally(cause error) error {
+// withProgress adds to a failure how much of the cycle is done, and stays done.
+func (j *job) withProgress(cause error) error {
 	if _, total := j.counts(); len(j.Replaced) > 0 {
 		return fmt.Errorf("%w; %d of %d nodes were replaced", cause, len(j.Replaced), total)
 	}
@@ -99,7 +99,7 @@ func (j *job) holdMarks(ctx context.Context) error {
 	if _, err := j.markGroup(ctx); err != nil {
 		return err
 	}
-	if err := j.lookAtNodes(ctx); err != nil {
+	if err := j.readNodes(ctx); err != nil {
 		return err
 	}
 	_, err := j.guardNodes(ctx)
@@ -126,7 +126,7 @@ func (j *job) leave(cause, reason error) error {
 			add(belay.Resource{Kind: belay.KindNode, ID: m.Name}, "it may be cordoned or guarded", describeCommand(m.Name))
 		}
 	}
-	return &belay.Error{Op: j.op.String(), Cause: j.tally(cause), Left: left}
+	return &belay.Error{Op: j.op.String(), Cause: j.withProgress(cause), Left: left}
 }
 
 func (j *job) keptMark(reason error) belay.Leftover {

@@ -27,7 +27,7 @@ var (
 // would let AWS choose what to terminate.
 func (j *job) giveBack(ctx context.Context) (belay.Progress, error) {
 	b := j.Batch
-	if progress, err := j.bury(ctx, b.New); err != nil || !progress.Done {
+	if progress, err := j.deleteNodes(ctx, b.New); err != nil || !progress.Done {
 		return progress, err
 	}
 	switch {
@@ -69,7 +69,7 @@ func (j *job) joining(m *member) bool {
 // enough serving to stand in for the old nodes that are not back in service.
 func (j *job) spares(owed int) (spares []*member) {
 	b := j.Batch
-	slack := units(those(b.New, j.serving)) - units(those(b.Old, func(m *member) bool {
+	slack := units(filter(b.New, j.serving)) - units(filter(b.Old, func(m *member) bool {
 		node := j.nodes[m.InstanceID]
 		return m.retired() || (m.alive() && (m.terminating() || j.cordoned(node) || drain.ReadMark(node).Doomed))
 	}))
@@ -82,7 +82,7 @@ func (j *job) spares(owed int) (spares []*member) {
 		}
 		return 2
 	}
-	candidates := those(b.New, j.counted)
+	candidates := filter(b.New, j.counted)
 	slices.Reverse(candidates) // the newest has had the least time to take pods
 	slices.SortStableFunc(candidates, func(a, b *member) int { return cmp.Compare(usefulness(a), usefulness(b)) })
 	for _, m := range candidates {

@@ -22,7 +22,7 @@ const guardKey = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 // guardNodes shields the batch's Nodes from scale-down, and renews our marks on them.
 // A Node that already has the annotation is somebody else's to look after.
 func (j *job) guardNodes(ctx context.Context) (belay.Progress, error) {
-	members := those(j.Batch.members(), func(m *member) bool { return m.alive() && j.nodes[m.InstanceID] != nil })
+	members := filter(j.Batch.members(), func(m *member) bool { return m.alive() && j.nodes[m.InstanceID] != nil })
 	if slices.ContainsFunc(members, func(m *member) bool { return exposed(j.nodes[m.InstanceID]) }) {
 		if err := j.commit(ctx); err != nil { // whoever has removed our guard may have taken the cycle over
 			return next(err)

@@ -40,7 +40,7 @@ type job struct {
 	closing stage
 	// ended is true once the Lease has been given up.
 	ended bool
-	// awaited says what the last look was waiting for.
+	// awaited says what the last poll was waiting for.
 	awaited string
 
 	// strays holds the detached instances that a recovery can only name.
@@ -79,9 +79,9 @@ func (j *job) open(ctx context.Context) (err error) {
 	return nil
 }
 
-// standing says how the cycle stands by its Lease. A lapse needs no margin for clock
+// leaseState says how the cycle stands by its Lease. A lapse needs no margin for clock
 // skew: an owner that is taken for dead too soon finds that out before its next change.
-func (j *job) standing() belay.Mark {
+func (j *job) leaseState() belay.Mark {
 	switch {
 	case j.unreadable != nil:
 		return belay.Mark{State: belay.MarkUnreadable, Problem: j.unreadable.Error()}
@@ -196,7 +196,7 @@ func (j *job) emit(ctx context.Context, e belay.Event) {
 // next is the answer of a stage that has nothing to wait for.
 func next(err error) (belay.Progress, error) { return belay.Progress{Done: err == nil}, err }
 
-// again is the answer of a stage that has changed something, and needs a fresh look.
+// again is the answer of a stage that has changed something, and needs a fresh poll.
 func (j *job) again(err error) (belay.Progress, error) {
 	return belay.Progress{RetryAfter: j.m.interval / 25}, err
 }

@@ -73,7 +73,7 @@ type Options struct {
 	// Namespace holds the Leases, one for each group. Every process that cycles or
 	// recovers a group must use the same. Empty means kube-system.
 	Namespace string
-	// PollInterval is about how long to wait between looks at a batch. Zero means 5 s.
+	// PollInterval is about how long to wait between polls of a batch. Zero means 5 s.
 	PollInterval time.Duration
 	// Scaler makes the changes to desired sizes. Pass the program's own, so that
 	// they take turns with its other changes and show in its cache. Nil makes one.

@@ -32,7 +32,7 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	// group with no room for one batch more is refused. Detach needs that room to undo.
 	RaiseMax bool
 
-	// Healthy is asked about each replacement whose Node is Ready, at every look until
+	// Healthy is asked about each replacement whose Node is Ready, at every poll until
 	// it answers true. An error fails the batch, unless it is [belay.Retryable]. It
 	// should answer promptly, since no mark is renewed meanwhile. Nil passes all.
 	Healthy func(context.Context, *corev1.Node) (bool, error)

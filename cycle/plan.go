@@ -14,8 +14,8 @@ import (
 	"github.com/belay/belay/internal/mark"
 )
 
-// prepare finds the caller's own cycle, or plans a new one. It changes nothing.
-func (j *job) prepare(ctx context.Context, s Selector) error {
+// findOrPlan finds the caller's own cycle, or plans a new one. It changes nothing.
+func (j *job) findOrPlan(ctx context.Context, s Selector) error {
 	if s = s.normal(); s.empty() {
 		return nil
 	}
@@ -31,7 +31,7 @@ func (j *job) prepare(ctx context.Context, s Selector) error {
 	case j.lease.Live():
 		return j.available()
 	case j.unfinished():
-		return errclass.Conflict("an earlier cycle of the group is %s: resume it or undo it", j.standing().State)
+		return errclass.Conflict("an earlier cycle of the group is %s: resume it or undo it", j.leaseState().State)
 	}
 	j.record = nil
 	return j.plan(ctx, s, input)
@@ -43,7 +43,7 @@ func (j *job) resumable() error {
 	case j.record == nil, j.Phase == phaseDone && !j.keyed():
 		return errclass.New("the group has no cycle to carry on", false, belay.ErrNotFound)
 	case j.Phase == phaseDone:
-		return j.verdict()
+		return j.finalError()
 	case j.Phase == phaseUndoing:
 		return errclass.Conflict("the group's cycle is partly undone: finish undoing it")
 	}
@@ -62,7 +62,7 @@ func (j *job) checkDrains() error {
 
 // plan chooses the nodes, and refuses whatever is bound to fail.
 func (j *job) plan(ctx context.Context, s Selector, input string) error {
-	if err := j.lookAtGroup(ctx); err != nil {
+	if err := j.readGroup(ctx); err != nil {
 		return err
 	}
 	if found := ReadGroupMark(j.group); found.State != belay.MarkNone {
@@ -99,10 +99,10 @@ func (j *job) plan(ctx context.Context, s Selector, input string) error {
 		j.Phase = phaseDone
 		return nil
 	}
-	return j.vet(ctx)
+	return j.validate(ctx)
 }
 
-func (j *job) vet(ctx context.Context) error {
+func (j *job) validate(ctx context.Context) error {
 	if err := j.checkDrains(); err != nil {
 		return err
 	}
@@ -134,16 +134,16 @@ func (j *job) vet(ctx context.Context) error {
 	}
 
 	if !j.o.DryRun {
-		_, err := j.rehearse(ctx, first)
+		_, err := j.dryRunDrains(ctx, first)
 		return err
 	}
 	var err error
-	j.drains, err = j.rehearse(ctx, all)
+	j.drains, err = j.dryRunDrains(ctx, all)
 	return err
 }
 
-// rehearse plans the members' drains, which fails if one has a pod that may not be removed.
-func (j *job) rehearse(ctx context.Context, members []*member) ([]drain.Report, error) {
+// dryRunDrains plans the members' drains, which fails if one has a pod that may not be removed.
+func (j *job) dryRunDrains(ctx context.Context, members []*member) ([]drain.Report, error) {
 	plans := make([]drain.Report, len(members))
 	return plans, each(members, func(i int, m *member) error {
 		if j.nodes[m.InstanceID] == nil {

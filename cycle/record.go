@@ -22,7 +22,7 @@ func recent(t time.Time) bool { return time.Since(t) < readLag }
 
 func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
-// record is all that a cycle remembers between two looks. It is the note on the
+// record is all that a cycle remembers between two polls. It is the note on the
 // group's Lease, and each change to AWS is written here before it is requested.
 type record struct {
 	Version int    `json:"version"`
@@ -164,13 +164,13 @@ func (b *batch) current() (nodes []Node) {
 	if b == nil {
 		return nil
 	}
-	for _, m := range those(b.Old, (*member).alive) {
+	for _, m := range filter(b.Old, (*member).alive) {
 		nodes = append(nodes, m.Node)
 	}
 	return nodes
 }
 
-func those(members []*member, test func(*member) bool) []*member {
+func filter(members []*member, test func(*member) bool) []*member {
 	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !test(m) })
 }
 

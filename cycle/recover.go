@@ -58,7 +58,7 @@ func (m *Manager) takeBack(ctx context.Context, name, group string, opts []func(
 				return err
 			}
 			if j.unfinished() {
-				return allowed(j, j.standing().State)
+				return allowed(j, j.leaseState().State)
 			}
 			return j.rebuild(ctx, allowed)
 		})
@@ -85,7 +85,7 @@ func unlessClean(err error) error {
 // rebuild makes a record for undo from the marks of a cycle that has none.
 func (j *job) rebuild(ctx context.Context, allowed permit) error {
 	j.record, j.outside = nil, map[string]ec2types.Instance{}
-	if err := j.lookAtGroup(ctx); err != nil {
+	if err := j.readGroup(ctx); err != nil {
 		return err
 	}
 	literal := ec2filter.Literal(j.name)

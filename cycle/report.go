@@ -49,7 +49,7 @@ func (n Node) String() string {
 func (j *job) report(progress belay.Progress) Report {
 	r := Report{Progress: progress, Group: j.name, DryRun: j.o.DryRun, Drains: j.drains, Undone: j.undone}
 	if j.lease != nil {
-		r.Mark = j.standing()
+		r.Mark = j.leaseState()
 	}
 	if j.record == nil {
 		return r

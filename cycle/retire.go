@@ -16,10 +16,10 @@ import (
 
 // retireOld is done when every old node is removed or lost.
 func (j *job) retireOld(ctx context.Context) (belay.Progress, error) {
-	buried, err := j.bury(ctx, j.Batch.Old)
-	left := those(j.Batch.Old, func(m *member) bool { return m.alive() && m.Sent == "" })
+	deleted, err := j.deleteNodes(ctx, j.Batch.Old)
+	left := filter(j.Batch.Old, func(m *member) bool { return m.alive() && m.Sent == "" })
 	if err != nil || len(left) == 0 {
-		return buried, err
+		return deleted, err
 	}
 	return j.retire(ctx, left)
 }
@@ -150,7 +150,7 @@ func (j *job) cordon(ctx context.Context, m *member) error {
 // uncordon lifts our cordon, unless the instance is known to be on its way down.
 func (j *job) uncordon(ctx context.Context, m *member) error {
 	step := j.m.drainer.Uncordon
-	doomed := m.Fate == fateLost && j.listed[m.InstanceID].Leaving() && j.dying(m)
+	doomed := m.Fate == fateLost && j.listed[m.InstanceID].Leaving() && j.shuttingDown(m)
 	if doomed {
 		step = j.m.drainer.Cordon
 	}

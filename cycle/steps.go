@@ -15,17 +15,17 @@ import (
 // that it started. Unless the report is Done, go on with [Manager.CheckCycle].
 func (m *Manager) StartCycle(ctx context.Context, group string, nodes Selector, opts ...func(*CycleOptions)) (Report, error) {
 	return m.step(ctx, opName, group, opts, func(ctx context.Context, j *job) (belay.Progress, error) {
-		if err := j.prepare(ctx, nodes); err != nil || !j.unfinished() || j.o.DryRun {
+		if err := j.findOrPlan(ctx, nodes); err != nil || !j.unfinished() || j.o.DryRun {
 			return next(err)
 		}
 		return j.again(j.save(ctx))
 	})
 }
 
-// CheckCycle looks once at the cycle with the given Key, and takes it as far as it
+// CheckCycle polls once the cycle with the given Key, and takes it as far as it
 // can go without waiting. It undoes nothing: after an error that is not
 // [belay.Retryable], call [Manager.AbortCycle], or remove the cause and carry on.
-// A timeout is reported at every look until what it awaited has come.
+// A timeout is reported at every poll until what it awaited has come.
 func (m *Manager) CheckCycle(ctx context.Context, group string, opts ...func(*CycleOptions)) (Report, error) {
 	return m.step(ctx, opName, group, opts, func(ctx context.Context, j *job) (belay.Progress, error) {
 		if err := j.open(ctx); err != nil {
@@ -41,7 +41,7 @@ func (m *Manager) CheckCycle(ctx context.Context, group string, opts ...func(*Cy
 			return j.again(nil)
 		}
 		if j.Phase == phaseHeld {
-			j.wake()
+			j.resume()
 		}
 		progress, err := j.advance(ctx)
 		if err != nil && !j.ended {

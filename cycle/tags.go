@@ -41,7 +41,7 @@ func (j *job) markGroup(ctx context.Context) (belay.Progress, error) {
 	deadline := j.mark().Deadline
 	err := j.tagGroup(ctx)
 	if err == nil {
-		err = j.tagInstances(ctx, those(j.Batch.members(), func(m *member) bool { return m.Tagged && m.alive() }))
+		err = j.tagInstances(ctx, filter(j.Batch.members(), func(m *member) bool { return m.Tagged && m.alive() }))
 	}
 	if err == nil {
 		j.Marked = deadline
@@ -84,11 +84,11 @@ func (j *job) groupTag() astypes.Tag {
 // tagInstances writes the way back on instances that are, or are about to be, detached.
 func (j *job) tagInstances(ctx context.Context, members []*member) error {
 	for _, protected := range []bool{false, true} {
-		alike := those(members, func(m *member) bool { return m.Protected == protected })
+		alike := filter(members, func(m *member) bool { return m.Protected == protected })
 		if len(alike) == 0 {
 			continue
 		}
-		stored, untagged := j.mark(), those(alike, func(m *member) bool { return !m.Tagged })
+		stored, untagged := j.mark(), filter(alike, func(m *member) bool { return !m.Tagged })
 		if protected {
 			stored = stored.With(fieldProtected, "true")
 		}

@@ -82,22 +82,22 @@ func (j *job) terminateInside(ctx context.Context, r request, members []*member)
 		switch outcomes[m.InstanceID] {
 		case asg.OutcomeTerminating:
 			j.applied(ctx, m)
-		case asg.OutcomeUnknown: // settle will see
+		case asg.OutcomeUnknown: // observe will see
 		default:
 			withdraw(m)
 		}
 	}
-	// ErrInvalid is a size that has been lowered since the look, as the next will show.
+	// ErrInvalid is a size that has been lowered since the poll, as the next will show.
 	if err != nil && (slices.ContainsFunc(members, (*member).terminating) || errors.Is(err, belay.ErrInvalid)) {
 		return errclass.Transient(err)
 	}
 	return err
 }
 
-// bury deletes the Nodes of those members that AWS shows terminating at our request.
+// deleteNodes deletes the Nodes of those members that AWS shows terminating at our request.
 // It is done when no termination is in doubt, or yet to show.
-func (j *job) bury(ctx context.Context, members []*member) (belay.Progress, error) {
-	dead := those(members, func(m *member) bool { return m.Fate == fateTerminated && j.dying(m) })
+func (j *job) deleteNodes(ctx context.Context, members []*member) (belay.Progress, error) {
+	dead := filter(members, func(m *member) bool { return m.Fate == fateTerminated && j.shuttingDown(m) })
 	err := each(dead, func(_ int, m *member) error {
 		err := j.m.deleteNode(ctx, m)
 		if err == nil {
@@ -110,7 +110,7 @@ func (j *job) bury(ctx context.Context, members []*member) (belay.Progress, erro
 			j.emit(ctx, belay.Event{Step: StepRemoved, Resource: j.instance(m), Message: "terminated", Detail: m.Node})
 		}
 	}
-	if unseen := those(members, func(m *member) bool { return m.Fate == fateTerminated || m.terminating() }); err == nil && len(unseen) > 0 {
+	if unseen := filter(members, func(m *member) bool { return m.Fate == fateTerminated || m.terminating() }); err == nil && len(unseen) > 0 {
 		return j.wait(ctx, "AWS to show %v terminating", ids(unseen))
 	}
 	return next(err)

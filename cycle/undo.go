@@ -92,7 +92,7 @@ func (j *job) restoreOld([]belay.Leftover) (steps []undo.Step) {
 	}
 	// Attaches come first, since without the cluster they have only until the Lease
 	// lapses. Every one is requested before any is waited for.
-	tagged := those(j.Batch.Old, func(m *member) bool { return m.Tagged })
+	tagged := filter(j.Batch.Old, func(m *member) bool { return m.Tagged })
 	for _, m := range tagged {
 		steps = append(steps, j.attachStep(m))
 	}
@@ -100,7 +100,7 @@ func (j *job) restoreOld([]belay.Leftover) (steps []undo.Step) {
 		steps = append(steps, j.cordonStep(m))
 	}
 	for _, m := range tagged {
-		steps = append(steps, j.welcomeStep(m))
+		steps = append(steps, j.attachedStep(m))
 	}
 	return append(steps, j.capacityStep())
 }

@@ -18,12 +18,12 @@ import (
 // Each step reads only what it needs, so that an outage of AWS at most delays lifting
 // a cordon, and one of the cluster keeps no instance detached.
 
-// afterLook runs a stage on a fresh read of the group.
-func (j *job) afterLook(ctx context.Context, run stage) (belay.Progress, error) {
+// afterRead runs a stage on a fresh read of the group.
+func (j *job) afterRead(ctx context.Context, run stage) (belay.Progress, error) {
 	if err := j.save(ctx); err != nil {
 		return next(err)
 	}
-	if err := j.lookAtGroup(ctx); err != nil {
+	if err := j.readGroup(ctx); err != nil {
 		return next(err)
 	}
 	return run(ctx)
@@ -53,7 +53,7 @@ func (j *job) cordonStep(m *member) undo.Step {
 		Remedy:   describeCommand(m.Name),
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			if m.terminating() || m.Fate == fateTerminated {
-				progress, err := j.afterLook(ctx, func(ctx context.Context) (belay.Progress, error) { return j.bury(ctx, []*member{m}) })
+				progress, err := j.afterRead(ctx, func(ctx context.Context) (belay.Progress, error) { return j.deleteNodes(ctx, []*member{m}) })
 				if err != nil || !progress.Done {
 					return progress, err
 				}
@@ -81,12 +81,12 @@ func (j *job) guardStep(m *member) undo.Step {
 	}
 }
 
-// attachStep reports only a failure. It is welcomeStep that confirms the instance back.
+// attachStep reports only a failure. It is attachedStep that confirms the instance back.
 func (j *job) attachStep(m *member) undo.Step {
 	return undo.Step{
 		Resource: j.instance(m), Remedy: attachCommand(j.name, m.InstanceID),
 		Do: func(ctx context.Context) (belay.Progress, error) {
-			progress, err := j.afterLook(ctx, func(ctx context.Context) (belay.Progress, error) { return j.reattach(ctx, m) })
+			progress, err := j.afterRead(ctx, func(ctx context.Context) (belay.Progress, error) { return j.reattach(ctx, m) })
 			if progress.Done {
 				err = undo.ErrNothing
 			}
@@ -95,18 +95,18 @@ func (j *job) attachStep(m *member) undo.Step {
 	}
 }
 
-func (j *job) welcomeStep(m *member) undo.Step {
+func (j *job) attachedStep(m *member) undo.Step {
 	return undo.Step{
 		Resource: j.instance(m), Remedy: remedy.Command("aws", "autoscaling", "describe-auto-scaling-instances", "--instance-ids", m.InstanceID),
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			if m.Out || m.Sent != "" || !m.alive() { // the mark stays, for whoever finds the instance
 				return next(undo.ErrNothing)
 			}
-			return j.afterLook(ctx, func(ctx context.Context) (belay.Progress, error) {
+			return j.afterRead(ctx, func(ctx context.Context) (belay.Progress, error) {
 				if !m.alive() {
 					return next(undo.ErrNothing)
 				}
-				return j.welcome(ctx, m)
+				return j.awaitAttached(ctx, m)
 			})
 		},
 	}
@@ -124,7 +124,7 @@ func (j *job) capacityStep() undo.Step {
 				return next(timedOut(j.o.UndoTimeout/3, j.awaited, nil))
 			}
 			nothing = nil
-			return j.afterLook(ctx, j.giveBack)
+			return j.afterRead(ctx, j.giveBack)
 		},
 		Explain: func(left *belay.Leftover) {
 			switch {
@@ -143,7 +143,7 @@ func (j *job) capacityStep() undo.Step {
 func (j *job) maxStep() undo.Step {
 	return undo.Step{
 		Resource: j.resource(belay.KindMaxSize),
-		Do:       func(ctx context.Context) (belay.Progress, error) { return j.afterLook(ctx, j.restoreMax) },
+		Do:       func(ctx context.Context) (belay.Progress, error) { return j.afterRead(ctx, j.restoreMax) },
 		Explain: func(left *belay.Leftover) {
 			if left.Remedy = j.maxCommand(); errors.Is(left.Reason, errMaxInUse) {
 				left.State = belay.LeftKept

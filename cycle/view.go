@@ -33,8 +33,8 @@ type view struct {
 	unidentified time.Time
 }
 
-// lookAtGroup reads the group, and brings the record up to date with it.
-func (j *job) lookAtGroup(ctx context.Context) error {
+// readGroup reads the group, and brings the record up to date with it.
+func (j *job) readGroup(ctx context.Context) error {
 	group, err := j.m.scaler.Group(ctx, j.name)
 	if err != nil {
 		return err
@@ -47,11 +47,11 @@ func (j *job) lookAtGroup(ctx context.Context) error {
 		return nil
 	}
 	j.outside = map[string]ec2types.Instance{}
-	out := those(j.Batch.Old, func(m *member) bool { return m.Fate != fateRemoved && (m.Out || m.Sent == requestDetach) })
+	out := filter(j.Batch.Old, func(m *member) bool { return m.Fate != fateRemoved && (m.Out || m.Sent == requestDetach) })
 	if err := idfilter.Each(ids(out), func(f ec2types.Filter) error { return j.describeInstances(ctx, f) }); err != nil {
 		return err
 	}
-	j.settle(ctx)
+	j.observe(ctx)
 	return nil
 }
 
@@ -70,14 +70,14 @@ func (j *job) describeInstances(ctx context.Context, filter ec2types.Filter) err
 	return nil
 }
 
-// lookAtNodes reads the batch's Nodes. Only a listing finds a Node by its instance,
+// readNodes reads the batch's Nodes. Only a listing finds a Node by its instance,
 // so it lists them all while a replacement in service has none.
-func (j *job) lookAtNodes(ctx context.Context) error {
+func (j *job) readNodes(ctx context.Context) error {
 	members := j.Batch.members()
 	if slices.ContainsFunc(members, func(m *member) bool { return m.Name == "" && j.inService(m) }) {
 		return j.listNodes(ctx)
 	}
-	named := those(members, func(m *member) bool { return m.Name != "" && m.alive() })
+	named := filter(members, func(m *member) bool { return m.Name != "" && m.alive() })
 	nodes := make([]*corev1.Node, len(named))
 	err := each(named, func(i int, m *member) (err error) {
 		nodes[i], err = j.m.node(ctx, m)
@@ -160,8 +160,8 @@ func (v *view) serving(m *member) bool {
 		})
 }
 
-// dying reports whether the last read shows the member terminating or gone.
-func (v *view) dying(m *member) bool {
+// shuttingDown reports whether the last read shows the member terminating or gone.
+func (v *view) shuttingDown(m *member) bool {
 	if !m.Out {
 		i, ok := v.listed[m.InstanceID]
 		return !ok || strings.HasPrefix(string(i.State), "Terminat")

@@ -9,9 +9,9 @@ import (
 	"github.com/belay/belay/internal/awserr"
 )
 
-// settle brings the batch up to date with a read of the group: which instances are
+// observe brings the batch up to date with a read of the group: which instances are
 // new, which have been lost, and what came of the requests that got no answer.
-func (j *job) settle(ctx context.Context) {
+func (j *job) observe(ctx context.Context) {
 	b := j.Batch
 	known := map[string]bool{}
 	for _, id := range slices.Concat(b.Before, ids(b.New)) {
@@ -40,18 +40,18 @@ func (j *job) settle(ctx context.Context) {
 			m.Sent = ""
 		}
 	}
-	j.noticeOthers(ctx)
+	j.observeOthers(ctx)
 }
 
-// noticeOthers records what somebody else has done to the old instances.
-func (j *job) noticeOthers(ctx context.Context) {
+// observeOthers records what somebody else has done to the old instances.
+func (j *job) observeOthers(ctx context.Context) {
 	for _, m := range j.Batch.Old {
 		switch {
 		case !m.alive() || m.Sent != "":
 		case m.Out && j.inGroup(m) && !recent(m.At): // somebody has attached it
 			m.Out = false
 		case !m.Out && m.Tagged && recent(m.At): // the read may be older than our attach
-		case m.Out && j.dying(m), !m.Out && !j.inGroup(m):
+		case m.Out && j.shuttingDown(m), !m.Out && !j.inGroup(m):
 			m.Fate = fateLost
 			j.skip(ctx, m.Node, "it left the group by other means")
 		}
@@ -66,7 +66,7 @@ func (j *job) shows(m *member) bool {
 	case requestAttach:
 		return j.inGroup(m)
 	default:
-		return j.dying(m)
+		return j.shuttingDown(m)
 	}
 }
 
@@ -90,7 +90,7 @@ func withdraw(members ...*member) {
 	}
 }
 
-// send records a request and makes it, once. With no clear answer, it is left to settle.
+// send records a request and makes it, once. With no clear answer, it is left to observe.
 func (j *job) send(ctx context.Context, r request, members []*member, call func(context.Context) error) error {
 	if err := j.intend(ctx, r, members); err != nil {
 		return err

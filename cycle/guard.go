@@ -2,87 +2,66 @@ package cycle
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/kubeerr"
-	"github.com/belay/belay/internal/mark"
-	"github.com/belay/belay/internal/remedy"
+	"github.com/belay/belay/internal/engine"
+	"github.com/belay/belay/internal/kubenode"
+	"github.com/belay/belay/internal/request"
 )
 
 // guardKey is the annotation that keeps Cluster Autoscaler from removing a node.
 const guardKey = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
-// guardNodes shields the batch's Nodes from scale-down, and renews our marks on them.
-// A Node that already has the annotation is somebody else's to look after.
-func (j *job) guardNodes(ctx context.Context) (belay.Progress, error) {
-	members := filter(j.Batch.members(), func(m *member) bool { return m.alive() && j.nodes[m.InstanceID] != nil })
-	if slices.ContainsFunc(members, func(m *member) bool { return exposed(j.nodes[m.InstanceID]) }) {
-		if err := j.commit(ctx); err != nil { // whoever has removed our guard may have taken the cycle over
-			return next(err)
-		}
-	}
-	return next(each(members, func(_ int, m *member) error {
-		node := j.nodes[m.InstanceID]
-		if exposed(node) || (j.guarded(node) && j.renewable(ReadNodeMark(node).Mark)) {
-			on, text := "true", j.mark().With(fieldGroup, mark.Digest(j.name)).String()
-			if err := j.annotate(ctx, node, &on, &text); err != nil {
-				return err
-			}
-		}
-		if j.cordoned(node) {
-			return j.cordon(ctx, m)
-		}
-		return nil
-	}))
-}
+// guards shields a batch's Nodes from scale-down.
+type guards struct{ call *call }
 
-// exposed reports whether the Node has nobody's guard.
-func exposed(node *corev1.Node) bool {
+// guarded reports whether the Node has anybody's guard. One that is not ours is somebody else's to look after.
+func guarded(node *corev1.Node) bool {
 	_, annotated := node.Annotations[guardKey]
-	return !annotated && ReadNodeMark(node).State == belay.MarkNone
+	return annotated || guardMark(node).State != belay.MarkNone
 }
 
-// guarded reports whether the Node, which may be nil, carries the mark of our guard.
-func (j *job) guarded(node *corev1.Node) bool { return ReadNodeMark(node).attempt == j.Attempt }
-
-func (j *job) unguard(ctx context.Context, node *corev1.Node) error {
-	if !j.guarded(node) {
-		return nil
+// guardMark reads the mark beside the guard of a Node, which may be nil.
+func guardMark(node *corev1.Node) engine.Mark {
+	if node == nil {
+		return engine.Mark{}
 	}
-	return j.annotate(ctx, node, nil, nil)
+	m := engine.ReadHostMark(node.Annotations, engine.Op.Annotation())
+	if m.State != belay.MarkNone {
+		m.Remedy = remedies(node.Name).Unguard
+	}
+	return m
 }
 
-// annotate sets the guard and its mark together, or with nil removes them, on
-// condition that the Node has not changed since it was read.
-func (j *job) annotate(ctx context.Context, node *corev1.Node, guard, text *string) error {
-	var patch struct {
-		Metadata struct {
-			ResourceVersion string             `json:"resourceVersion,omitempty"`
-			Annotations     map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.ResourceVersion = node.ResourceVersion
-	patch.Metadata.Annotations = map[string]*string{guardKey: guard, opCycle.Annotation(): text}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	return change(ctx, func(ctx context.Context) error {
-		_, err := j.m.cluster.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: mark.FieldManager})
-		if err = kubeerr.Wrap("patch nodes", err); !errors.Is(err, belay.ErrNotFound) {
+func (g guards) Guard(ctx context.Context, m *engine.Member) error {
+	node, claim := g.call.nodes.last[m.InstanceID], g.call.roll.Claim()
+	if found := guardMark(node); !guarded(node) || (found.Attempt == claim.Attempt && claim.Due(found.Mark)) {
+		on, text := "true", claim.HostMark()
+		if err := g.annotate(ctx, node, &on, &text); err != nil {
 			return err
 		}
-		return nil
-	})
+	}
+	if cordons := (drains{g.call}); cordons.ours(node) {
+		return cordons.Cordon(ctx, m)
+	}
+	return nil
 }
 
-func unguardCommand(node string) string {
-	return remedy.Command("kubectl", "annotate", "node", node, guardKey+"-", opCycle.Annotation()+"-")
+func (g guards) Unguard(ctx context.Context, m *engine.Member) (found bool, err error) {
+	node, err := kubenode.Find(ctx, g.call.manager.cluster, refOf(m))
+	if guardMark(node).Attempt != g.call.roll.Claim().Attempt {
+		return false, err
+	}
+	return true, g.annotate(ctx, node, nil, nil)
+}
+
+// annotate sets the guard and its mark together, or with nil removes them.
+func (g guards) annotate(ctx context.Context, node *corev1.Node, guard, mark *string) error {
+	patch := kubenode.Patch{Annotations: map[string]*string{guardKey: guard, engine.Op.Annotation(): mark}}
+	return request.Graceful(ctx, func(ctx context.Context) error {
+		_, err := patch.Apply(ctx, g.call.manager.cluster, node)
+		return unlessGone(err)
+	})
 }

@@ -3,7 +3,6 @@ package cycle
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -20,8 +19,10 @@ import (
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/engine"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/request/kubereq"
 )
 
 // AutoScalingAPI is the part of *autoscaling.Client that a [Manager] uses.
@@ -66,7 +67,7 @@ const (
 
 // ErrStopped is a cycle that [CycleOptions.Stop] ended between two batches. The
 // error also matches [context.Canceled], but is not [belay.Retryable].
-var ErrStopped = errors.New("stopped on request")
+var ErrStopped = engine.ErrStopped
 
 // Options configures a [Manager].
 type Options struct {
@@ -115,19 +116,11 @@ func New(groups AutoScalingAPI, instances EC2API, cluster kubernetes.Interface, 
 		})
 	}
 	return &Manager{
-		groups: groups, instances: instances, cluster: cluster, scaler: o.Scaler,
+		groups: groups, instances: instances, cluster: kubereq.Client(cluster), scaler: o.Scaler,
 		drainer: drain.New(cluster, func(d *drain.Options) {
 			d.Logger, d.MeterProvider, d.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
 		observer:  observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 		namespace: o.Namespace, interval: o.PollInterval, invalid: invalid,
 	}
-}
-
-// causeOf drops a primitive's own account of what it left, since ours takes its place.
-func causeOf(err error) error {
-	if failed := (*belay.Error)(nil); errors.As(err, &failed) {
-		return fmt.Errorf("%s: %w", failed.Op, failed.Cause)
-	}
-	return err
 }

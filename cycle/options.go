@@ -113,12 +113,3 @@ func checkDryRun(node string, d drain.DrainOptions, dryRun bool) error {
 	}
 	return nil
 }
-
-func (o *CycleOptions) stopped() bool {
-	select {
-	case <-o.Stop:
-		return true
-	default:
-		return false
-	}
-}

@@ -9,18 +9,18 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/drain"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/engine"
 	"github.com/belay/belay/internal/errclass"
-	"github.com/belay/belay/internal/kubeerr"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request/awsreq"
 	"github.com/belay/belay/internal/undo"
 )
 
@@ -81,7 +81,7 @@ func (m *Manager) Remove(ctx context.Context, node string, opts ...func(*RemoveO
 	if err := checkDryRun(r.Name, r.asked, r.o.DryRun); err != nil {
 		return r.Removal, err
 	}
-	r.o.Key = "remove " + cmp.Or(r.o.Key, mark.New(opCycle, 0).Attempt)
+	r.o.Key = "remove " + cmp.Or(r.o.Key, mark.New(engine.Op, 0).Attempt)
 	ctx, cancel := poll.WithTimeout(ctx, r.o.Timeout)
 	defer cancel()
 	err = r.run(ctx)
@@ -115,34 +115,35 @@ func (r *removal) run(ctx context.Context) (err error) {
 	}
 
 	cordon := belay.Resource{Kind: belay.KindCordon, ID: r.Name}
-	plan := undo.Plan{{Resource: cordon, Remedy: describeCommand(r.Name), Do: undo.Once(r.uncordon)}}
-	switch err := poll.Until(ctx, r.op, r.terminate); {
+	plan := undo.Plan{{Resource: cordon, Remedy: remedies(r.Name).Describe, Do: undo.Once(r.uncordon)}}
+	switch err := poll.Retry(ctx, r.op, r.terminate); {
 	case err == nil:
 		return r.deleteNode(ctx)
 	case r.doubt == nil:
 		return plan.Fail(ctx, r.op, r.o.UndoTimeout, err)
 	default:
-		kept := belay.Leftover{Resource: cordon, State: belay.LeftKept, Reason: errors.New("its instance may be terminating"), Remedy: describeCommand(r.Name)}
+		kept := belay.Leftover{Resource: cordon, State: belay.LeftKept, Reason: errors.New("its instance may be terminating"), Remedy: remedies(r.Name).Describe}
 		return &belay.Error{Op: r.op.String(), Cause: errclass.Final(err), Left: append(belay.Leftovers(r.doubt), kept)}
 	}
 }
 
 // locate finds the Node's instance, and that instance's group.
 func (r *removal) locate(ctx context.Context) error {
-	node, err := r.m.cluster.CoreV1().Nodes().Get(ctx, r.Name, metav1.GetOptions{})
+	node, err := kubenode.Get(ctx, r.m.cluster, kubenode.Ref{Name: r.Name})
 	if err != nil {
-		return kubeerr.Wrap("get nodes", err)
+		return err
 	}
 	id, ok := asg.ParseProviderID(node.Spec.ProviderID)
 	if !ok {
 		return errclass.Invalid("node", fmt.Sprintf("its provider ID, %q, names no EC2 instance", node.Spec.ProviderID))
 	}
 	r.InstanceID, r.providerID = id, node.Spec.ProviderID
-	out, err := r.m.groups.DescribeAutoScalingInstances(ctx, &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: []string{id}})
+	in := &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: []string{id}}
+	out, err := awsreq.Read(ctx, "autoscaling:DescribeAutoScalingInstances", r.m.groups.DescribeAutoScalingInstances, in)
 	if err != nil {
-		return awserr.Wrap("autoscaling:DescribeAutoScalingInstances", err)
+		return err
 	}
-	if out == nil || len(out.AutoScalingInstances) == 0 {
+	if len(out.AutoScalingInstances) == 0 {
 		return errclass.Final(fmt.Errorf("instance %s is in no auto scaling group", id), belay.ErrNotFound)
 	}
 	r.Group = aws.ToString(out.AutoScalingInstances[0].AutoScalingGroupName)
@@ -164,27 +165,27 @@ func (r *removal) stillEmpty(ctx context.Context) error {
 }
 
 // terminate makes one try, and only just after seeing the node empty.
-func (r *removal) terminate(ctx context.Context) (belay.Progress, error) {
+func (r *removal) terminate(ctx context.Context) error {
 	if r.doubt != nil {
 		// The Scaler plans nothing until it has given the doubtful request time to show.
 		switch outcome, err := r.request(ctx, true); {
 		case belay.Retryable(err):
-			return next(errclass.Transient(causeOf(r.doubt)))
+			return errclass.Transient(engine.CauseOf(r.doubt))
 		case err != nil || outcome != asg.OutcomePlanned:
-			return next(err)
+			return err
 		case r.o.Decrement: // a second request could lower the size twice
-			return next(errclass.Final(causeOf(r.doubt)))
+			return errclass.Final(engine.CauseOf(r.doubt))
 		}
 	}
 	if err := r.stillEmpty(ctx); err != nil {
-		return next(err)
+		return err
 	}
 	outcome, err := r.request(ctx, false)
 	if outcome == asg.OutcomeUnknown {
 		r.doubt = err
-		return next(errclass.Transient(causeOf(err)))
+		return errclass.Transient(engine.CauseOf(err))
 	}
-	return next(err)
+	return err
 }
 
 func (r *removal) request(ctx context.Context, dryRun bool) (asg.Outcome, error) {
@@ -199,7 +200,7 @@ func (r *removal) request(ctx context.Context, dryRun bool) (asg.Outcome, error)
 
 func (r *removal) uncordon(ctx context.Context) error {
 	_, err := r.m.drainer.Uncordon(ctx, r.Name, r.draining)
-	return causeOf(err)
+	return engine.CauseOf(err)
 }
 
 // deleteNode goes on after a cancellation, since there is no longer a way back.
@@ -208,18 +209,18 @@ func (r *removal) deleteNode(ctx context.Context) error {
 	defer cancel()
 	instance := belay.Resource{Kind: belay.KindInstance, Scope: r.Group, ID: r.InstanceID}
 	err := poll.Retry(ctx, r.op, func(ctx context.Context) error {
-		return r.m.deleteNode(ctx, &member{Node: r.Node, ProviderID: r.providerID})
+		return deleteNode(ctx, r.m.cluster, kubenode.Ref{Name: r.Name, ProviderID: r.providerID})
 	})
 	if err == nil {
 		r.op.Emit(ctx, belay.Event{Step: StepRemoved, Resource: instance, Message: "terminated", Detail: r.Node})
 		return nil
 	}
 	left := []belay.Leftover{
-		{Resource: instance, State: belay.LeftGoing, Reason: errors.New("a termination can't be undone"), Remedy: showCommand(r.Group)},
-		{Resource: belay.Resource{Kind: belay.KindNode, ID: r.Name}, State: belay.LeftFailed, Remedy: deleteCommand(r.Name)},
+		{Resource: instance, State: belay.LeftGoing, Reason: errors.New("a termination can't be undone"), Remedy: engine.ShowCommand(r.Group)},
+		{Resource: belay.Resource{Kind: belay.KindNode, ID: r.Name}, State: belay.LeftFailed, Remedy: remedies(r.Name).Forget},
 	}
 	if r.o.Decrement {
-		left = append(left, belay.Leftover{Resource: belay.Resource{Kind: belay.KindCapacity, ID: r.Group}, State: belay.LeftKept, Remedy: showCommand(r.Group)})
+		left = append(left, belay.Leftover{Resource: belay.Resource{Kind: belay.KindCapacity, ID: r.Group}, State: belay.LeftKept, Remedy: engine.ShowCommand(r.Group)})
 	}
 	return &belay.Error{Op: r.op.String(), Cause: err, Left: left}
 }

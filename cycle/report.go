@@ -1,10 +1,9 @@
 package cycle
 
 import (
-	"slices"
-
 	"github.com/belay/belay"
 	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/engine"
 )
 
 // Report says how far a cycle has got. From a dry run it is the plan.
@@ -25,7 +24,7 @@ type Report struct {
 	RaisedMax int `json:"raisedMax,omitempty"`
 	// Drains has the plan for each node. Only a dry run of a new cycle fills it in.
 	Drains []drain.Report `json:"drains,omitempty"`
-	// Undone lists what the call took back.
+	// Undone lists what the call took back. For [Manager.AbortCycle] that includes its earlier steps.
 	Undone []belay.Resource `json:"undone,omitempty"`
 }
 
@@ -39,37 +38,24 @@ type Node struct {
 }
 
 // String returns text such as "ip-10-0-0-5 (i-0abc)".
-func (n Node) String() string {
-	if n.Name == "" {
-		return n.InstanceID
-	}
-	return n.Name + " (" + n.InstanceID + ")"
-}
+func (n Node) String() string { return engine.Node(n).String() }
 
-func (j *job) report(progress belay.Progress) Report {
-	r := Report{Progress: progress, Group: j.name, DryRun: j.o.DryRun, Drains: j.drains, Undone: j.undone}
-	if j.lease != nil {
-		r.Mark = j.leaseState()
+func (c *call) report(progress belay.Progress) Report {
+	status := c.roll.Status()
+	r := Report{
+		Progress: progress, Group: c.group, DryRun: c.options.DryRun, Mark: status.Mark,
+		Replaced: nodesOf(status.Replaced), Skipped: nodesOf(status.Skipped),
+		RaisedMax: status.RaisedMax, Drains: c.drains, Undone: status.Undone,
 	}
-	if j.record == nil {
-		return r
+	for _, batch := range status.Remaining {
+		r.Remaining = append(r.Remaining, nodesOf(batch))
 	}
-	r.Replaced = slices.Clone(j.Replaced)
-	for _, n := range j.Skipped {
-		r.Skipped = append(r.Skipped, Node(n))
-	}
-	if j.Max != nil {
-		r.RaisedMax = j.Max.To
-	}
-	if current := j.Batch.current(); len(current) > 0 {
-		r.Remaining = append(r.Remaining, current)
-	}
-	r.Remaining = slices.AppendSeq(r.Remaining, slices.Chunk(slices.Clone(j.Todo), j.BatchSize))
 	return r
 }
 
-// counts returns how many of the chosen nodes have been dealt with, and how many there are.
-func (r *record) counts() (done, total int) {
-	done = len(r.Replaced) + len(r.Skipped)
-	return done, done + len(r.Batch.current()) + len(r.Todo)
+func nodesOf(from []engine.Node) (nodes []Node) {
+	for _, n := range from {
+		nodes = append(nodes, Node(n))
+	}
+	return nodes
 }

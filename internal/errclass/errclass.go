@@ -55,6 +55,10 @@ func IsRejected(err error) bool { return errors.Is(err, errRejected) }
 // retryable, since they refresh, and becomes [belay.ErrDenied] if they don't.
 var ErrCredentials = errors.New("the credentials have expired or are not valid")
 
+// ErrTaken is a lock that another process holds, or has written since it was read.
+// It comes with [belay.ErrConflict].
+var ErrTaken = errors.New("another process has the lease")
+
 // Invalid reports bad input, as "invalid <field>: <problem>".
 func Invalid(field, problem string) error {
 	return New(fmt.Sprintf("invalid %s: %s", field, problem), false, belay.ErrInvalid)

@@ -29,7 +29,7 @@ const noteKey = "belay/note"
 
 // ErrTaken is a Lease that another process holds, or has written since it was
 // read. It comes with [belay.ErrConflict].
-var ErrTaken = errors.New("another process has the lease")
+var ErrTaken = errclass.ErrTaken
 
 // Lease is one would-be holder's view of a Lease. Only one goroutine uses it at a time.
 type Lease struct {
@@ -38,6 +38,9 @@ type Lease struct {
 	seen     *coordinationv1.Lease
 	exists   bool
 }
+
+// Free stands in for a Lease that has not been read: it has no holder and no note, and can't be written.
+func Free() *Lease { return &Lease{identity: "none", seen: &coordinationv1.Lease{}} }
 
 // Read returns the Lease as it is now. One that doesn't exist is free, with no note.
 func Read(ctx context.Context, leases client.LeaseInterface, name string) (*Lease, error) {

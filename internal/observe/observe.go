@@ -56,16 +56,34 @@ func (op *Op) String() string {
 // End is called once, as the call returns. It names the operation in *err, unless
 // that is nil or the operation's own [*belay.Error], and logs what the latter left.
 func (op *Op) End(ctx context.Context, err *error) {
-	var failed *belay.Error
-	if errors.As(*err, &failed) && failed.Op == op.String() {
+	failed := op.own(*err)
+	if failed != nil {
 		for _, l := range failed.Left {
 			op.log(ctx, slog.LevelError, "left behind", l.Resource, l.Reason,
 				slog.String("state", string(l.State)), slog.String("remedy", l.Remedy))
 		}
-	} else if failed = nil; *err != nil {
+	} else if *err != nil {
 		*err = fmt.Errorf("%s: %w", op, *err)
 	}
 	op.measure(context.WithoutCancel(ctx), *err, failed)
+}
+
+// EndStep is [Op.End] for a step. What a retryable error names is work in progress,
+// which the next step carries on, so it is not logged or counted as left.
+func (op *Op) EndStep(ctx context.Context, err *error) {
+	if failed := op.own(*err); failed != nil && belay.Retryable(*err) {
+		op.measure(context.WithoutCancel(ctx), *err, nil)
+		return
+	}
+	op.End(ctx, err)
+}
+
+// own returns the operation's own [*belay.Error] in err, or nil.
+func (op *Op) own(err error) (failed *belay.Error) {
+	if errors.As(err, &failed) && failed.Op == op.String() {
+		return failed
+	}
+	return nil
 }
 
 // Emit reports e, after filling in Op, Undoing and, if it is empty, Resource.

@@ -1,0 +1,153 @@
+package cycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/drain"
+	"github.com/belay/belay/internal/engine"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/kubenode"
+	"github.com/belay/belay/internal/request"
+)
+
+// drains cordons and empties a batch's Nodes, with the steps of package drain.
+type drains struct{ *call }
+
+func (d drains) key() string { return "cycle " + d.roll.Claim().Attempt }
+
+// ours reports whether the Node, which may be nil, carries the mark of our cordon.
+func (d drains) ours(node *corev1.Node) bool {
+	found := drain.ReadMark(node)
+	return found.HasKey(d.key()) && !found.Doomed
+}
+
+// pinned returns the caller's options for a member, overwritten with those that are the cycle's to set.
+func (d drains) pinned(m *engine.Member, asked drain.DrainOptions) func(*drain.DrainOptions) {
+	return func(o *drain.DrainOptions) {
+		*o = asked
+		o.UID, o.ProviderID, o.Key, o.ExpireAfter = "", m.ProviderID, d.key(), d.roll.Claim().Lasts
+		// A termination handler may have doomed the node, and its cordon is as good as ours.
+		o.Doomed = drain.ReadMark(d.nodes.last[m.InstanceID]).Doomed
+		o.DryRun, o.KeepOnFailure = false, false
+		o.OnEvent = func(e belay.Event) {
+			if e.Step != belay.StepWait { // the cycle reports one wait for the whole batch
+				d.op.Forward(e)
+			}
+		}
+	}
+}
+
+// optionsOf returns the options of every drain call about the member.
+func (d drains) optionsOf(m *engine.Member) func(*drain.DrainOptions) {
+	return d.pinned(m, d.options.drainOf(Node(m.Node)))
+}
+
+func (d drains) Validate(nodes []engine.Node) error {
+	for _, n := range nodes {
+		if err := checkDryRun(n.String(), d.options.drainOf(Node(n)), d.options.DryRun); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d drains) DryRun(ctx context.Context, members []*engine.Member) error {
+	_, err := d.plan(ctx, members)
+	return err
+}
+
+// plan plans the members' drains, which fails if one has a pod that may not be removed.
+func (d drains) plan(ctx context.Context, members []*engine.Member) ([]drain.Report, error) {
+	return engine.Each(members, func(m *engine.Member) (drain.Report, error) {
+		if d.nodes.last[m.InstanceID] == nil {
+			return drain.Report{}, nil
+		}
+		// The drain's own retries would hold up a step, and the Lease's renewal.
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		var failure error
+		plan, err := d.manager.drainer.Drain(ctx, m.Name, d.optionsOf(m), func(o *drain.DrainOptions) {
+			o.DryRun, o.OnEvent = true, func(e belay.Event) {
+				if e.Step == belay.StepRetry {
+					failure = e.Err
+					stop()
+				}
+			}
+		})
+		return *plan, cmp.Or(failure, err)
+	})
+}
+
+// Cordon makes or renews our cordon. One that somebody has lifted is not made again: the drain fails.
+func (d drains) Cordon(ctx context.Context, m *engine.Member) error {
+	node := d.nodes.last[m.InstanceID]
+	found := drain.ReadMark(node)
+	if node == nil || found.Doomed || (d.ours(node) && (!found.Cordoned || !d.roll.Claim().Due(found.Mark))) {
+		return nil
+	}
+	return request.Graceful(ctx, func(ctx context.Context) error {
+		_, err := d.manager.drainer.Cordon(ctx, m.Name, d.optionsOf(m))
+		return unlessGone(engine.CauseOf(err)) // its pods are still drained
+	})
+}
+
+func (d drains) Drain(ctx context.Context, m *engine.Member) (remaining string, err error) {
+	if m.Name == "" { // a replacement that has not joined
+		return "", nil
+	}
+	asked := d.options.drainOf(Node(m.Node))
+	if err := checkDryRun(m.String(), asked, false); err != nil {
+		return "", err
+	}
+	status, err := d.manager.drainer.Evict(ctx, m.Name, d.pinned(m, asked))
+	if err != nil || status.Done {
+		return "", drainError(err)
+	}
+	remaining = cmp.Or(status.Blockers.String(), "its pods")
+	cordoned := drain.ReadMark(d.nodes.last[m.InstanceID]).Since
+	if asked.Timeout > 0 && !cordoned.IsZero() && min(time.Since(cordoned), time.Since(d.roll.Claim().Since)) > asked.Timeout {
+		err = errclass.TimedOut(asked.Timeout, fmt.Sprintf("waiting for %s to drain: %s", m, remaining), nil)
+	}
+	return remaining, err
+}
+
+func (d drains) Empty(ctx context.Context, m *engine.Member) (bool, error) {
+	if m.Name == "" {
+		return true, nil
+	}
+	status, err := d.manager.drainer.Check(ctx, m.Name, d.optionsOf(m))
+	return status.Done, drainError(err)
+}
+
+// drainError returns a step's error in the engine's terms.
+func drainError(err error) error {
+	if err = engine.CauseOf(err); errors.Is(err, drain.ErrRefused) {
+		return errclass.Final(err, engine.ErrRefused)
+	}
+	return err
+}
+
+func (d drains) Uncordon(ctx context.Context, m *engine.Member, doomed bool) (found bool, err error) {
+	if node, err := kubenode.Find(ctx, d.manager.cluster, refOf(m)); !d.ours(node) {
+		return false, err
+	}
+	step := d.manager.drainer.Uncordon
+	if doomed {
+		step = d.manager.drainer.Cordon
+	}
+	err = request.Graceful(ctx, func(ctx context.Context) error {
+		_, err := step(ctx, m.Name, d.optionsOf(m), func(o *drain.DrainOptions) { o.Doomed = doomed })
+		return engine.CauseOf(err)
+	})
+	if errors.Is(err, drain.ErrDoomed) || errors.Is(err, drain.ErrReplaced) {
+		return true, nil
+	}
+	return true, unlessGone(err)
+}

@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/poll"
+)
+
+// call is what the parts of a [Roll] share: the configuration, the record, and the way to report.
+type call struct {
+	Config
+	*Record // nil if the group has no roll
+
+	// awaited says what the last pass was waiting for.
+	awaited string
+}
+
+func (c *call) resource(kind belay.Kind) belay.Resource {
+	return belay.Resource{Kind: kind, ID: c.GroupName}
+}
+
+func instance(group, id string) belay.Resource {
+	return belay.Resource{Kind: belay.KindInstance, Scope: group, ID: id}
+}
+
+// kept names something of the group's that stays on purpose.
+func (c *call) kept(kind belay.Kind, reason error) belay.Leftover {
+	return belay.Leftover{Resource: c.resource(kind), State: belay.LeftKept, Reason: reason, Remedy: ShowCommand(c.GroupName)}
+}
+
+// emit reports steps with the roll's counts.
+func (c *call) emit(ctx context.Context, events ...belay.Event) {
+	for _, e := range events {
+		e.Done, e.Total = c.counts()
+		c.Op.Emit(ctx, e)
+	}
+}
+
+// next is the answer of a stage that has nothing to wait for.
+func next(err error) (belay.Progress, error) { return belay.Progress{Done: err == nil}, err }
+
+// again is the answer of a stage that has changed something, and needs a fresh snapshot.
+func (c *call) again(err error) (belay.Progress, error) {
+	return belay.Progress{RetryAfter: c.PollInterval / 25}, err
+}
+
+// wait is the answer of a stage that is waiting for something.
+func (c *call) wait(ctx context.Context, format string, args ...any) (belay.Progress, error) {
+	c.awaited = "waiting for " + fmt.Sprintf(format, args...)
+	c.emit(ctx, belay.Event{Step: belay.StepWait, Message: c.awaited})
+	return belay.Progress{RetryAfter: poll.Jitter(c.GroupName, c.PollInterval)}, nil
+}
+
+// retry repeats a request that is outside any batch, for as long as a batch may take.
+func (c *call) retry(ctx context.Context, send func(context.Context) error) error {
+	ctx, cancel := poll.WithTimeout(ctx, c.BatchTimeout)
+	defer cancel()
+	return poll.Retry(ctx, c.Op, send)
+}
+
+// due reports whether a mark, or the store's lock, should be renewed.
+func (c *call) due(deadline time.Time) bool { return time.Until(deadline) < c.ExpireAfter/2 }
+
+// Each calls do for several items at once, and returns the answers in order. Of the
+// errors it returns the first that is not worth retrying, or else the first.
+func Each[T, Answer any](items []T, do func(T) (Answer, error)) ([]Answer, error) {
+	var group errgroup.Group
+	group.SetLimit(10)
+	answers, errs := make([]Answer, len(items)), make([]error, len(items))
+	for i, item := range items {
+		group.Go(func() error { answers[i], errs[i] = do(item); return nil })
+	}
+	_ = group.Wait() // each error is in errs
+	for _, err := range errs {
+		if err != nil && !belay.Retryable(err) {
+			return answers, err
+		}
+	}
+	return answers, cmp.Or(errs...)
+}
+
+// All is [Each] for a change that has no answer.
+func All[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
+	_, err := Each(items, func(item T) (struct{}, error) { return struct{}{}, do(ctx, item) })
+	return err
+}
+
+// CauseOf drops a primitive's own account of what it left, since the roll's takes its place.
+func CauseOf(err error) error {
+	if failed := (*belay.Error)(nil); errors.As(err, &failed) {
+		return fmt.Errorf("%s: %w", failed.Op, failed.Cause)
+	}
+	return err
+}

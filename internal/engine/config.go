@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/observe"
+)
+
+// The steps that a roll reports. The Detail of StepRemoved, and of a warning about a skipped instance, is a [Node].
+const (
+	StepBatch   belay.Step = "batch"
+	StepMaxSize belay.Step = "max-size"
+	StepDetach  belay.Step = "detach"
+	StepAttach  belay.Step = "attach"
+	StepRemoved belay.Step = "removed"
+)
+
+// AutoScalingAPI is the calls to Auto Scaling that a roll makes without its Scaler.
+type AutoScalingAPI interface {
+	AttachInstances(context.Context, *autoscaling.AttachInstancesInput, ...func(*autoscaling.Options)) (*autoscaling.AttachInstancesOutput, error)
+	CreateOrUpdateTags(context.Context, *autoscaling.CreateOrUpdateTagsInput, ...func(*autoscaling.Options)) (*autoscaling.CreateOrUpdateTagsOutput, error)
+	DeleteTags(context.Context, *autoscaling.DeleteTagsInput, ...func(*autoscaling.Options)) (*autoscaling.DeleteTagsOutput, error)
+	DetachInstances(context.Context, *autoscaling.DetachInstancesInput, ...func(*autoscaling.Options)) (*autoscaling.DetachInstancesOutput, error)
+	UpdateAutoScalingGroup(context.Context, *autoscaling.UpdateAutoScalingGroupInput, ...func(*autoscaling.Options)) (*autoscaling.UpdateAutoScalingGroupOutput, error)
+}
+
+// EC2API is the calls about detached instances.
+type EC2API interface {
+	CreateTags(context.Context, *ec2.CreateTagsInput, ...func(*ec2.Options)) (*ec2.CreateTagsOutput, error)
+	DeleteTags(context.Context, *ec2.DeleteTagsInput, ...func(*ec2.Options)) (*ec2.DeleteTagsOutput, error)
+	DescribeInstances(context.Context, *ec2.DescribeInstancesInput, ...func(*ec2.Options)) (*ec2.DescribeInstancesOutput, error)
+	TerminateInstances(context.Context, *ec2.TerminateInstancesInput, ...func(*ec2.Options)) (*ec2.TerminateInstancesOutput, error)
+}
+
+// Config is what one call gives its [Roll]. The caller has checked it and filled in its defaults.
+type Config struct {
+	GroupName   string
+	AutoScaling AutoScalingAPI
+	EC2         EC2API
+	Scaler      *asg.Scaler
+	Store       Store
+	Workload    Workload
+	Op          *observe.Op
+
+	// The rest are as in package cycle's options.
+	PollInterval, BatchTimeout, ReadyTimeout, UndoTimeout, ExpireAfter time.Duration
+
+	CallerKey     string
+	Stop          <-chan struct{}
+	KeepOnFailure bool
+	DryRun        bool
+}
+
+func (c Config) stopped() bool {
+	select {
+	case <-c.Stop:
+		return true
+	default:
+		return false
+	}
+}
+
+// noRetries has the SDK send a change once.
+func noRetries(o *autoscaling.Options) { o.RetryMaxAttempts = 1 }

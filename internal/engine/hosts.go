@@ -1,0 +1,112 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/undo"
+)
+
+// hostMarks keeps the roll's guards on the batch's hosts, and lifts those and its cordons.
+type hostMarks struct {
+	*call
+	journal *journal
+	reader  *reader
+	remover *remover
+}
+
+// guard shields the batch's hosts from scale-down, and renews our marks on them.
+func (h *hostMarks) guard(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+	members := filter(h.Batch.members(), func(m *Member) bool { return m.alive() && s.hasHost(m) })
+	if slices.ContainsFunc(members, func(m *Member) bool { return !s.host(m).Guarded }) {
+		if err := h.journal.commit(ctx); err != nil { // whoever has removed our guard may have taken the roll over
+			return next(err)
+		}
+	}
+	return next(All(ctx, members, h.Workload.Guard))
+}
+
+// release takes our marks off every host of the batch that stays.
+func (h *hostMarks) release(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+	return next(All(ctx, filter(h.Batch.members(), (*Member).stays), func(ctx context.Context, m *Member) (err error) {
+		if !s.hasHost(m) || s.host(m).Cordoned {
+			_, err = h.Workload.Uncordon(ctx, m, s.doomed(m))
+		}
+		if err == nil {
+			_, err = h.Workload.Unguard(ctx, m)
+		}
+		return err
+	}))
+}
+
+// stays reports whether the member has a host, which we have not removed.
+func (m *Member) stays() bool { return m.Name != "" && !m.retired() }
+
+func (h *hostMarks) uncordonOld() undo.Plan { return h.uncordon(h.Batch.Old) }
+
+func (h *hostMarks) uncordonNew() undo.Plan {
+	return h.uncordon(filter(h.Batch.New, func(m *Member) bool { return m.Name != "" || m.terminating() }))
+}
+
+// uncordon uncordons each member or, if we have terminated it, forgets its host.
+func (h *hostMarks) uncordon(members []*Member) (plan undo.Plan) {
+	for _, m := range members {
+		remedies := h.Workload.Remedies(m.Name)
+		forget := h.reader.onFreshGroup(func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+			return h.remover.forget(ctx, s, []*Member{m})
+		})
+		lift := h.lift(cordonOf(m), m, func(ctx context.Context) (bool, error) {
+			return h.Workload.Uncordon(ctx, m, h.reader.last.doomed(m))
+		})
+		plan = append(plan, undo.Step{
+			Resource: cordonOf(m), Remedy: remedies.Describe,
+			Do: func(ctx context.Context) (belay.Progress, error) {
+				if m.unconfirmed() {
+					if progress, err := forget(ctx); err != nil || !progress.Done {
+						return progress, err
+					}
+				}
+				return lift(ctx)
+			},
+			Explain: func(left *belay.Leftover) {
+				switch {
+				case m.terminating():
+					left.Resource, left.State, left.Remedy = instance(h.GroupName, m.InstanceID), belay.LeftUnknown, ShowCommand(h.GroupName)
+				case m.retired():
+					left.Resource, left.State, left.Remedy = instance(h.GroupName, m.InstanceID), belay.LeftGoing, remedies.Forget
+				}
+			},
+		})
+	}
+	return plan
+}
+
+func (h *hostMarks) unguard() (plan undo.Plan) {
+	for _, m := range filter(h.Batch.members(), (*Member).stays) {
+		guard := belay.Resource{Kind: belay.KindGuard, ID: m.Name}
+		plan = append(plan, undo.Step{
+			Resource: guard, Remedy: h.Workload.Remedies(m.Name).Unguard,
+			Do: h.lift(guard, m, func(ctx context.Context) (bool, error) { return h.Workload.Unguard(ctx, m) }),
+		})
+	}
+	return plan
+}
+
+// lift returns an undo that takes a change off a host. It reads nothing from AWS, so an
+// outage there at most delays it.
+func (h *hostMarks) lift(change belay.Resource, m *Member, do func(context.Context) (found bool, err error)) undoFunc {
+	return undo.Once(func(ctx context.Context) error {
+		if !m.stays() {
+			return undo.ErrNothing
+		}
+		if err := h.journal.save(ctx); err != nil {
+			return err
+		}
+		found, err := do(ctx)
+		if nothing := h.found(change, found); err == nil {
+			return nothing
+		}
+		return err
+	})
+}

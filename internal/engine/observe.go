@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/belay/belay"
+)
+
+// observe brings the batch up to date with a snapshot: which instances are new, what came
+// of the requests that got no answer, and which instances have been lost. It makes no
+// request and reads no clock, and returns what there is to report.
+func (r *Record) observe(s *Snapshot) (events []belay.Event) {
+	b := r.Batch
+	b.observeLaunches(s)
+
+	switch {
+	case b.Raising == 0:
+	case s.Group.Desired >= b.Raising:
+		b.raised(b.Wanted, false)
+	case !s.recent(r.Changed):
+		b.raised(0, false)
+	}
+
+	for _, m := range b.members() {
+		switch {
+		case m.Sent == "":
+		case s.shows(m):
+			events = append(events, r.applied(m)...)
+		case !s.recent(m.At):
+			m.Sent = ""
+		}
+	}
+
+	for _, m := range b.Old {
+		switch {
+		case !m.alive() || m.Sent != "":
+		case m.Out && s.inGroup(m) && !s.recent(m.At): // somebody has attached it
+			m.Out = false
+		case !m.Out && m.Tagged && s.recent(m.At): // the read may be older than our attach
+		case m.Out && s.shuttingDown(m), !m.Out && !s.inGroup(m):
+			m.Fate = fateLost
+			events = append(events, r.skip(m.Node, "it left the group by other means"))
+		}
+	}
+	return events
+}
+
+func (b *Batch) observeLaunches(s *Snapshot) {
+	known := map[string]bool{}
+	for _, id := range slices.Concat(b.Before, ids(b.New)) {
+		known[id] = true
+	}
+	for _, i := range s.Group.Instances {
+		if !known[i.ID] && counts(i) {
+			b.New = append(b.New, &Member{Node: Node{InstanceID: i.ID}, Units: unitsOf(i), At: s.at})
+		}
+	}
+}
+
+// observeHosts names the members that have joined. The batch may be nil.
+func (b *Batch) observeHosts(hosts Hosts) {
+	for _, m := range b.members() {
+		if host, ok := hosts.ByInstance[m.InstanceID]; ok && m.Name == "" {
+			m.Name, m.ProviderID = host.Name, host.ProviderID
+		}
+	}
+}
+
+// shows reports whether the snapshot shows the member's request as applied.
+func (s *Snapshot) shows(m *Member) bool {
+	switch m.Sent {
+	case changeDetach:
+		return !s.inGroup(m)
+	case changeAttach:
+		return s.inGroup(m)
+	default:
+		return s.shuttingDown(m)
+	}
+}
+
+// applied records that the member's request took effect.
+func (r *Record) applied(m *Member) (events []belay.Event) {
+	switch m.Sent {
+	case changeDetach:
+		m.Out = true
+		events = append(events, belay.Event{Step: StepDetach, Resource: instance(r.Group, m.InstanceID), Message: "detached"})
+	case changeAttach:
+		m.Out = false
+		r.Batch.add(m.Units)
+		events = append(events, belay.Event{Step: StepAttach, Resource: instance(r.Group, m.InstanceID), Message: "attached"})
+	case changeShrink:
+		r.Batch.add(-m.Units)
+		fallthrough
+	case changeTerminate:
+		m.Fate = fateTerminated
+		if slices.Contains(r.Batch.Old, m) {
+			r.Replaced = append(r.Replaced, m.Node)
+		}
+	}
+	m.Sent = ""
+	return events
+}

@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/mark"
+)
+
+// Request is what a new roll is to do.
+type Request struct {
+	// Input is a digest of all this, which a repeat under the same key must match.
+	Input string
+	// Choose returns the instances to replace. The snapshot has every host.
+	Choose func(context.Context, *Snapshot) ([]asg.Instance, error)
+	// Check refuses a plan that the workload can't carry out. It is given every old member, by batch.
+	Check func(context.Context, *Snapshot, [][]*Member) error
+	// BatchSize returns the size of a batch in a group of so many instances.
+	BatchSize        func(instances int) int
+	Detach, RaiseMax bool
+}
+
+// planner chooses the instances of a roll, and of each batch.
+type planner struct {
+	*call
+	reader   *reader
+	marker   *marker
+	strategy func() strategy
+}
+
+// plan makes the record of a new roll, and refuses whatever is bound to fail. It changes nothing.
+func (p *planner) plan(ctx context.Context, req Request) error {
+	p.Record = nil
+	s, err := p.reader.group(ctx)
+	if err != nil {
+		return err
+	}
+	if found := ReadGroupMark(s.Group); found.State != belay.MarkNone {
+		lock, _ := p.Store.Describe()
+		return errclass.Conflict("the group has a cycle's mark, which is %s, but no record in namespace %s", found.State, lock.Scope)
+	}
+	if s, err = p.reader.allHosts(ctx, s); err != nil {
+		return err
+	}
+	chosen, err := req.Choose(ctx, s)
+	if err != nil {
+		return err
+	}
+
+	p.marker.unmarked = true
+	p.Record = &Record{
+		Version: recordVersion, Group: p.GroupName, Attempt: mark.New(Op, 0).Attempt, Input: req.Input, Phase: phaseRunning, Since: time.Now(),
+		BatchSize: req.BatchSize(len(s.Group.Instances)), Detach: req.Detach, RaiseMax: req.RaiseMax,
+	}
+	if p.CallerKey != "" {
+		p.Key = mark.Digest(p.CallerKey)
+	}
+	var members []*Member
+	for _, i := range acrossZones(chosen) {
+		m := s.member(Node{InstanceID: i.ID})
+		if reason := s.Unfit(i); reason != "" {
+			p.emit(ctx, p.skip(m.Node, reason))
+		} else {
+			p.Todo, members = append(p.Todo, m.Node), append(members, m)
+		}
+	}
+	if len(members) == 0 {
+		p.Phase = phaseDone
+		return nil
+	}
+	if err := p.Workload.Validate(p.Todo); err != nil {
+		return err
+	}
+	batches := slices.Collect(slices.Chunk(members, p.BatchSize))
+	if err := p.validate(ctx, s, batches); err != nil {
+		return err
+	}
+	return req.Check(ctx, s, batches)
+}
+
+// validate refuses batches that the group or the record has no room for.
+func (p *planner) validate(ctx context.Context, s *Snapshot, batches [][]*Member) error {
+	g, first := s.Group, batches[0]
+	const perInstance, perMember = 24, 400 // bytes that a batch adds, at most
+	if len(p.String())+perInstance*len(g.Instances)+perMember*2*len(first) > recordLimit {
+		return errclass.Invalid("selector", fmt.Sprintf("%d nodes, %d at a time, are too many for one cycle to record", len(p.Todo), len(first)))
+	}
+	if g.Unit != "" {
+		return errclass.Invalid("group", "its desired capacity type is "+g.Unit+", which belay can't count instances in")
+	}
+	// This refuses a group that can't launch and terminate.
+	if _, err := p.Scaler.StartTerminate(ctx, g.Name, ids(first), func(o *asg.TerminateOptions) { o.DryRun, o.IgnoreNotFound = true, true }); err != nil {
+		return err
+	}
+
+	largest := 0
+	for _, batch := range batches {
+		largest = max(largest, units(batch))
+	}
+	if peak := g.Desired + largest; peak > g.Max && !p.RaiseMax {
+		return errclass.Invalid("group", full(g, largest))
+	} else if peak > g.Max && p.DryRun {
+		p.Max = &maxRaise{From: g.Max, To: peak}
+	}
+	return nil
+}
+
+// beginBatch takes as many of the next instances as the batch size and the group's maximum allow.
+func (p *planner) beginBatch(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+	if s.recent(p.Changed) && slices.ContainsFunc(p.Replaced, func(n Node) bool { return s.inGroup(&Member{Node: n}) }) {
+		return p.wait(ctx, "AWS to show the last batch")
+	}
+	s, err := p.reader.allHosts(ctx, s)
+	if err != nil {
+		return next(err)
+	}
+	b := &Batch{Began: time.Now(), account: account{Desired: s.Group.Desired}}
+	for len(b.Old) < min(p.BatchSize, len(p.Todo)) {
+		m := s.member(p.Todo[len(b.Old)])
+		if !s.inService(m) {
+			p.Todo = slices.Delete(p.Todo, len(b.Old), len(b.Old)+1)
+			p.emit(ctx, p.skip(m.Node, "it left service by other means"))
+			continue
+		}
+		if !p.RaiseMax && b.Desired+units(b.Old)+m.Units > s.Group.Max {
+			if len(b.Old) == 0 {
+				return next(errclass.Conflict("%s", full(s.Group, m.Units)))
+			}
+			break
+		}
+		b.Old = append(b.Old, m)
+	}
+	if err := p.Workload.DryRun(ctx, b.Old); err != nil || len(b.Old) == 0 {
+		return p.again(err)
+	}
+
+	for _, i := range s.Group.Instances {
+		b.Before = append(b.Before, i.ID)
+	}
+	b.want(p.strategy().wanted(b.Old))
+	p.Batch, p.Todo, p.Since = b, p.Todo[len(b.Old):], time.Now()
+	p.emit(ctx, belay.Event{Step: StepBatch, Message: fmt.Sprint("replacing ", b.current())})
+	return p.again(nil)
+}
+
+func (p *planner) endBatch(context.Context, *Snapshot) (belay.Progress, error) {
+	p.Batch, p.Since = nil, time.Now()
+	return p.again(nil)
+}
+
+// acrossZones orders instances so that each batch takes from every zone alike. A
+// lopsided group is rebalanced by AWS, which drains nothing.
+func acrossZones(instances []asg.Instance) []asg.Instance {
+	seen, rank := map[string]int{}, map[string]int{}
+	for _, i := range instances {
+		rank[i.ID] = seen[i.Zone]
+		seen[i.Zone]++
+	}
+	return slices.SortedStableFunc(slices.Values(instances), func(a, b asg.Instance) int { return rank[a.ID] - rank[b.ID] })
+}

@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/mark"
+)
+
+const (
+	recordVersion = 1
+	// recordLimit keeps a record within what Kubernetes allows for annotations.
+	recordLimit = 250 << 10
+	// readLag is how long a read from AWS is suspected of being older than a change
+	// of ours, and how long a request with no answer may take to be applied.
+	readLag = 75 * time.Second
+)
+
+// Record is all that a roll remembers between two passes. It is kept in the [Store],
+// and each change to AWS is written here before it is requested.
+type Record struct {
+	Version int    `json:"version"`
+	Group   string `json:"group"`
+	Attempt string `json:"attempt"`
+	// Key and Input are digests, of the caller's key and of what it asked for.
+	Key       string `json:"key,omitempty"`
+	Input     string `json:"input,omitempty"`
+	BatchSize int    `json:"batchSize"`
+	Detach    bool   `json:"detach,omitempty"`
+	RaiseMax  bool   `json:"raiseMax,omitempty"`
+
+	Phase phase `json:"phase"`
+	// Since is when the batch, the undo or the pause between batches began.
+	Since time.Time `json:"since,omitzero"`
+	// Changed is when AWS was last asked to change the group's sizes or members.
+	Changed time.Time `json:"changed,omitzero"`
+	// Marked is the deadline of the marks in AWS. It is zero if they are due.
+	Marked time.Time `json:"marked,omitzero"`
+	Max    *maxRaise `json:"max,omitempty"`
+	// Surplus is what finished batches added to the desired size, and could not give back.
+	Surplus int `json:"surplus,omitempty"`
+
+	Batch    *Batch    `json:"batch,omitempty"`
+	Todo     []Node    `json:"todo,omitempty"`
+	Replaced []Node    `json:"replaced,omitempty"`
+	Skipped  []skipped `json:"skipped,omitempty"`
+	// Undoing lists what an undo has found to take back, so that a later step still reports it.
+	Undoing []belay.Resource `json:"undoing,omitempty"`
+}
+
+// Node is an instance, and the name of its host if it has one.
+type Node struct {
+	InstanceID string `json:"instanceID"`
+	Name       string `json:"name,omitempty"`
+	// Message says why it was skipped.
+	Message string `json:"message,omitempty"`
+}
+
+// String returns text such as "ip-10-0-0-5 (i-0abc)".
+func (n Node) String() string {
+	if n.Name == "" {
+		return n.InstanceID
+	}
+	return n.Name + " (" + n.InstanceID + ")"
+}
+
+// skipped is a [Node] as the record stores one that was passed over.
+type skipped struct {
+	InstanceID string `json:"instanceID"`
+	Name       string `json:"name,omitempty"`
+	Message    string `json:"reason,omitempty"`
+}
+
+type phase string
+
+const (
+	phaseRunning phase = "running"
+	phaseHeld    phase = "held" // stopped, or kept after a failure
+	phaseUndoing phase = "undoing"
+	phaseDone    phase = "done" // recorded only under a key
+)
+
+// maxRaise is our change to the group's maximum.
+type maxRaise struct {
+	From int `json:"from"`
+	To   int `json:"to"`
+	// Prior is what To replaced, which may be an earlier raise.
+	Prior int `json:"prior"`
+}
+
+// counts returns how many of the chosen instances have been dealt with, and how many there are.
+func (r *Record) counts() (done, total int) {
+	done = len(r.Replaced) + len(r.Skipped)
+	return done, done + len(r.Batch.current()) + len(r.Todo)
+}
+
+func (r *Record) unfinished() bool { return r != nil && r.Phase != phaseDone }
+
+// resume sets a roll running, and its time limits afresh.
+func (r *Record) resume() {
+	r.Phase, r.Since = phaseRunning, time.Now()
+	if r.Batch != nil {
+		r.Batch.Waiting = time.Time{}
+	}
+}
+
+func (r *Record) beginUndo() { r.Phase, r.Since, r.Undoing = phaseUndoing, time.Now(), nil }
+
+// skip passes over a chosen instance, and returns the event that says so.
+func (r *Record) skip(n Node, reason string) belay.Event {
+	n.Message = reason
+	r.Skipped = append(r.Skipped, skipped(n))
+	return belay.Event{Step: belay.StepWarn, Message: "skipping " + n.String() + ": " + reason, Detail: n}
+}
+
+// withProgress adds to a failure how much of the roll is done, and stays done.
+func (r *Record) withProgress(cause error) error {
+	if _, total := r.counts(); len(r.Replaced) > 0 {
+		return fmt.Errorf("%w; %d of %d nodes were replaced", cause, len(r.Replaced), total)
+	}
+	return cause
+}
+
+func (r *Record) String() string {
+	text, _ := json.Marshal(r) // it holds nothing that can fail
+	return string(text)
+}
+
+// parseRecord reads the note in a group's store. It returns nil if there is none.
+func parseRecord(group, note string) (*Record, error) {
+	if note == "" {
+		return nil, nil
+	}
+	var r Record
+	err := json.Unmarshal([]byte(note), &r)
+	switch {
+	case r.Version > recordVersion:
+		return nil, fmt.Errorf("%w: format %d", mark.ErrNewer, r.Version)
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", mark.ErrUnreadable, err)
+	case r.Version < 1, r.Group != group, r.Attempt == "", r.BatchSize < 1, slices.Contains(r.Batch.members(), nil),
+		!slices.Contains([]phase{phaseRunning, phaseHeld, phaseUndoing, phaseDone}, r.Phase):
+		return nil, fmt.Errorf("%w: it is no record of a cycle of this group", mark.ErrUnreadable)
+	}
+	return &r, nil
+}

@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/errclass"
+)
+
+const (
+	// launchGrace is how long AWS has to make up for a failed launch, as it may in another zone.
+	launchGrace = time.Minute
+	// awsSkew is allowed between this machine and the times of AWS's activities.
+	awsSkew = 5 * time.Second
+)
+
+// replacements waits for a batch's new instances.
+type replacements struct{ *call }
+
+// await is done while there is a ready replacement for every old member.
+func (r replacements) await(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+	b := r.Batch
+	needed, coming := b.needed(), filter(b.New, s.counted)
+	if len(coming) > 0 && units(coming) >= needed {
+		b.Filled = coming[len(coming)-1].At
+	}
+	ready, reasons, err := r.ready(ctx, s, coming)
+	if err != nil || ready >= needed || len(b.current()) == 0 {
+		b.Waiting, b.Short = time.Time{}, time.Time{}
+		return next(err)
+	}
+	if b.Waiting.IsZero() {
+		b.Waiting = s.at
+	}
+
+	switch missing := needed - units(coming) - s.Group.Unlaunched(); {
+	case missing <= 0:
+		b.Short = time.Time{}
+	case b.Short.IsZero():
+		b.Short = s.at
+	case !s.recent(b.Short):
+		// An autoscaler has taken away what we added, or the group had more instances than it desired.
+		r.Op.Warn(ctx, fmt.Sprintf("too few replacements are on their way, so adding %d more", missing), nil)
+		b.Short = time.Time{}
+		b.reorder(missing, s.Group)
+		return r.again(nil)
+	}
+	var failures error
+	if units(coming) < needed && s.Group.Unlaunched() > 0 {
+		if failures, err = r.launchFailures(ctx); err != nil {
+			return next(err)
+		}
+	}
+
+	progress, _ := r.wait(ctx, "replacements: %d of %d ready%s", ready, needed, strings.Join(reasons[:min(len(reasons), 3)], ""))
+	if time.Since(b.Waiting) > r.ReadyTimeout {
+		return next(errclass.TimedOut(r.ReadyTimeout, r.awaited, failures))
+	}
+	return progress, nil
+}
+
+// ready returns the capacity of the replacements that are ready, and what holds up the others.
+func (r replacements) ready(ctx context.Context, s *Snapshot, coming []*Member) (ready int, reasons []string, err error) {
+	for _, m := range coming {
+		var whyNot string
+		switch {
+		case !s.inService(m):
+			whyNot = "is " + string(s.listed[m.InstanceID].State)
+		case !s.hasHost(m):
+			whyNot = "has no Node"
+		case !s.serving(m):
+			whyNot = "is not Ready and schedulable"
+		case !m.Healthy:
+			if whyNot, err = r.Workload.Ready(ctx, m); err != nil {
+				return 0, nil, err
+			}
+			m.Healthy = whyNot == ""
+		}
+		if whyNot == "" {
+			ready += m.Units
+		} else {
+			reasons = append(reasons, fmt.Sprintf("; %s %s", m, whyNot))
+		}
+	}
+	return ready, reasons, nil
+}
+
+// launchFailures returns the batch's failed launches, as err once AWS has had time to make up for one.
+func (r replacements) launchFailures(ctx context.Context) (failures, err error) {
+	failed, err := r.Scaler.LaunchFailures(ctx, r.GroupName, latest(r.Since.Add(-awsSkew), r.Batch.Filled))
+	if len(failed) == 0 {
+		return nil, err
+	}
+	failures = &asg.LaunchError{Failures: failed}
+	if slices.ContainsFunc(failed, func(f asg.LaunchFailure) bool { return !f.Cancelled && time.Since(f.At) >= launchGrace }) {
+		return nil, failures
+	}
+	r.Op.Warn(ctx, "AWS may try the launch again", failures)
+	return failures, nil
+}

@@ -1,0 +1,135 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
+)
+
+// Roll is one call's work on one group. What outlasts the call is in its [Record].
+type Roll struct {
+	call     *call
+	journal  *journal
+	reader   *reader
+	marker   *marker
+	detacher *detacher
+	remover  *remover
+	capacity *capacity
+	hosts    *hostMarks
+	planner  *planner
+	closer   *closer
+	undoer   *undoer
+}
+
+// New returns a Roll. It makes no request.
+func New(config Config) *Roll {
+	c := &call{Config: config}
+	r := &Roll{call: c, journal: &journal{call: c}}
+	r.reader = &reader{c, r.journal, &Snapshot{}}
+	r.marker = &marker{call: c, journal: r.journal}
+	maximum := &maximum{c, r.journal, r.reader, r.marker}
+	r.detacher = &detacher{c, r.journal, r.reader, r.marker, maximum}
+	r.remover = &remover{c, r.journal, r.detacher}
+	r.capacity = &capacity{c, r.journal, r.reader, maximum, r.remover}
+	r.hosts = &hostMarks{c, r.journal, r.reader, r.remover}
+	r.planner = &planner{c, r.reader, r.marker, r.strategy}
+	r.closer = &closer{c, r.journal, r.reader, r.marker, maximum, r.capacity, r.hosts, nil}
+	r.undoer = &undoer{call: c, journal: r.journal, marker: r.marker, maximum: maximum, capacity: r.capacity, runbook: r.runbook}
+	return r
+}
+
+// Claim returns what the roll's marks should say now.
+func (r *Roll) Claim() Claim { return r.call.claim() }
+
+// Run starts a roll, or carries on the caller's own, and blocks until it is done or undone.
+func (r *Roll) Run(ctx context.Context, req Request) error {
+	if err := r.call.retry(ctx, func(ctx context.Context) error { return r.findOrPlan(ctx, req) }); err != nil {
+		return err
+	}
+	return r.run(ctx)
+}
+
+// Resume is [Roll.Run] for the roll that the group has.
+func (r *Roll) Resume(ctx context.Context) error {
+	if err := r.call.retry(ctx, r.journal.open); err != nil {
+		return err
+	}
+	if err := r.resumable(); err != nil {
+		return err
+	}
+	return r.run(ctx)
+}
+
+// findOrPlan finds the caller's own roll, or plans a new one. It changes nothing.
+func (r *Roll) findOrPlan(ctx context.Context, req Request) error {
+	switch err := r.journal.open(ctx); {
+	case err != nil:
+		return err
+	case r.journal.keyed() && r.call.Input != req.Input:
+		return errclass.Invalid("Key", "it names a cycle that was started with another selector or other options")
+	case r.journal.keyed():
+		return r.resumable()
+	case r.journal.live():
+		return r.journal.available()
+	case r.call.unfinished():
+		return errclass.Conflict("an earlier cycle of the group is %s: resume it or undo it", r.journal.state().State)
+	}
+	return r.planner.plan(ctx, req)
+}
+
+// resumable refuses a recorded roll that the caller can't carry on.
+func (r *Roll) resumable() error {
+	switch c := r.call; {
+	case c.Record == nil, c.Phase == phaseDone && !r.journal.keyed():
+		return errclass.New("the group has no cycle to carry on", false, belay.ErrNotFound)
+	case c.Phase == phaseDone:
+		return r.closer.finalError()
+	case c.Phase == phaseUndoing:
+		return errclass.Conflict("the group's cycle is partly undone: finish undoing it")
+	default:
+		return cmp.Or(r.journal.available(), c.Workload.Validate(slices.Concat(c.Batch.current(), c.Todo)))
+	}
+}
+
+// run takes the lock, makes passes until the roll has ended, and deals with a failure.
+func (r *Roll) run(ctx context.Context) error {
+	c := r.call
+	if !c.unfinished() || c.DryRun {
+		return nil
+	}
+	c.resume()
+	var locked request.Outcome
+	err := c.retry(ctx, func(ctx context.Context) error {
+		err := r.journal.commit(ctx)
+		locked = max(locked, request.OutcomeOf(err))
+		return err
+	})
+	if err != nil && (locked == request.NotApplied || !r.marker.unmarked || errors.Is(err, errclass.ErrTaken)) {
+		return err // we have changed nothing
+	}
+	if err == nil {
+		err = poll.Until(ctx, c.Op, r.advance)
+	}
+
+	switch {
+	case err == nil, r.journal.released:
+		return err
+	case errors.Is(err, errclass.ErrTaken):
+		return r.closer.leave(err, errors.New("another process has taken the cycle over"))
+	case ctx.Err() != nil && c.CallerKey != "":
+		return r.closer.leave(err, errors.New("a cancelled cycle with a Key waits to be resumed"))
+	case c.KeepOnFailure:
+		return r.closer.keep(ctx, err)
+	}
+	if ctx.Err() != nil && c.awaited != "" {
+		err = fmt.Errorf("%w, %s", err, c.awaited)
+	}
+	return r.undoer.run(ctx, c.withProgress(err))
+}

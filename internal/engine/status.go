@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/belay/belay"
+)
+
+// Status is how far a roll has got.
+type Status struct {
+	Mark              belay.Mark
+	Replaced, Skipped []Node
+	// Remaining lists the others by batch, the current one first.
+	Remaining [][]Node
+	RaisedMax int
+	Undone    []belay.Resource
+}
+
+// Status reports on the roll as last read or written.
+func (r *Roll) Status() Status {
+	c := r.call
+	status := Status{Mark: r.journal.state(), Undone: r.undoer.outcome.Undone}
+	if c.Record == nil {
+		return status
+	}
+	status.Replaced = c.Replaced
+	for _, n := range c.Skipped {
+		status.Skipped = append(status.Skipped, Node(n))
+	}
+	if c.Max != nil {
+		status.RaisedMax = c.Max.To
+	}
+	if current := c.Batch.current(); len(current) > 0 {
+		status.Remaining = append(status.Remaining, current)
+	}
+	status.Remaining = slices.AppendSeq(status.Remaining, slices.Chunk(c.Todo, c.BatchSize))
+	return status
+}

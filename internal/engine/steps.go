@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+)
+
+// Start is the step that plans a roll and records it, or finds the caller's own.
+func (r *Roll) Start(ctx context.Context, req Request) (belay.Progress, error) {
+	if err := r.findOrPlan(ctx, req); err != nil || !r.call.unfinished() || r.call.DryRun {
+		return next(err)
+	}
+	return r.call.again(r.journal.save(ctx))
+}
+
+// Check is the step that makes one pass of the caller's roll. It undoes nothing.
+func (r *Roll) Check(ctx context.Context) (belay.Progress, error) {
+	c := r.call
+	if err := r.openOwn(ctx); err != nil {
+		return next(err)
+	}
+	if err := r.resumable(); err != nil || !c.unfinished() {
+		return next(err)
+	}
+	if c.DryRun {
+		return c.again(nil)
+	}
+	if c.Phase == phaseHeld {
+		c.resume()
+	}
+	progress, err := r.advance(ctx)
+	if err != nil && !r.journal.released {
+		err = r.closer.leave(err, errors.New("a step undoes nothing"))
+	}
+	return progress, err
+}
+
+// Abort is the step that makes one try at undoing the caller's roll.
+func (r *Roll) Abort(ctx context.Context) (belay.Progress, error) {
+	c := r.call
+	if err := r.openOwn(ctx); err != nil || !c.unfinished() || c.DryRun {
+		return next(err)
+	}
+	if c.Phase != phaseUndoing || !r.journal.live() {
+		c.beginUndo()
+	}
+	if err := r.journal.commit(ctx); err != nil {
+		return next(err)
+	}
+	progress, err := r.undoer.try(ctx, errCalledOff())
+	if progress.Done {
+		return next(unlessClean(err))
+	}
+	return progress, err
+}
+
+// openOwn reads the record, and refuses an unfinished roll under another key.
+func (r *Roll) openOwn(ctx context.Context) error {
+	err := r.journal.open(ctx)
+	if err == nil && r.call.unfinished() && !r.journal.keyed() {
+		return errclass.Conflict("the group's cycle has another key")
+	}
+	return err
+}
+
+// Inspect reads the record. It is done if the group has no unfinished roll.
+func (r *Roll) Inspect(ctx context.Context) (belay.Progress, error) {
+	err := r.journal.open(ctx)
+	if r.journal.unreadable != nil {
+		return belay.Progress{}, nil // the status says why
+	}
+	return belay.Progress{Done: err == nil && !r.call.unfinished()}, err
+}

@@ -1,0 +1,36 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/undo"
+)
+
+// strategy is how a batch has the group launch its replacements.
+type strategy interface {
+	// wanted returns how much a batch of the given old members adds to the desired size.
+	wanted(old []*Member) int
+	// vacate takes the old members out of the group, if the strategy does that.
+	vacate(context.Context, *Snapshot) (belay.Progress, error)
+	// putBack requests the reverse of vacate, and confirmBack waits for it.
+	putBack() undo.Plan
+	confirmBack() undo.Plan
+}
+
+// strategy goes by the members too, since a record that was rebuilt from marks names none.
+func (r *Roll) strategy() strategy {
+	if r.call.Detach || slices.ContainsFunc(r.call.Batch.members(), func(m *Member) bool { return m.Tagged }) {
+		return r.detacher
+	}
+	return surge{}
+}
+
+// surge raises the desired size, so that no instance ever leaves its group alive.
+type surge struct{}
+
+func (surge) wanted(old []*Member) int                                  { return units(old) }
+func (surge) vacate(context.Context, *Snapshot) (belay.Progress, error) { return next(nil) }
+func (surge) putBack() undo.Plan                                        { return nil }
+func (surge) confirmBack() undo.Plan                                    { return nil }

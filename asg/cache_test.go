@@ -36,7 +36,7 @@ func watch(t *testing.T, cloud *belaytest.Cloud, sel asg.Selector, opts ...func(
 // watchingWeb runs test in simulated time, with a cache of a group of three.
 func watchingWeb(t *testing.T, test func(t *testing.T, cloud *belaytest.Cloud, cache *asg.Cache, ids []string)) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		tags := map[string]string{"cluster": "prod"}
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 3, Tags: tags})
 		test(t, cloud, watch(t, cloud, asg.Selector{TagSets: []map[string]string{tags}}), ids)
@@ -71,7 +71,7 @@ func TestHasInstanceGoesByMembershipNotHealth(t *testing.T) {
 // kubernetes/autoscaler#5842, #6096, #8045, #46
 func TestNodesThatAreNotOursCostNoCallAndNoWarning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		ours := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 1})[0]
 		theirs := cloud.AddGroup(belaytest.Group{Name: "theirs", Desired: 1})[0]
 		var log bytes.Buffer

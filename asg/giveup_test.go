@@ -72,6 +72,7 @@ func TestLaunchJustAsItIsGivenUpKillsNoBusyNode(t *testing.T) {
 
 func TestGiveUpNamesAnInstanceThatAWSWasQuickToTake(t *testing.T) {
 	withShortage(t, func(t *testing.T, w scaling, launch func()) {
+		w.Configure(func(o *belaytest.Options) { o.BalanceZones = false }) // so that the oldest goes
 		w.Inject(belaytest.Before(resizeCall, launch).Once())
 		_, err := w.scaler.GiveUp(t.Context(), "web", 1)
 		require.ErrorIs(t, err, belay.ErrConflict)

@@ -31,7 +31,7 @@ type scaling struct {
 func newScaling(t *testing.T, spec belaytest.Group) scaling {
 	t.Helper()
 	spec.Name = "web"
-	w := scaling{Cloud: belaytest.New()}
+	w := scaling{Cloud: belaytest.New(belaytest.Strict)}
 	w.ids = w.AddGroup(spec)
 	client := autoscaling.NewFromConfig(w.Config())
 	var err error

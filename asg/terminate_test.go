@@ -117,7 +117,7 @@ func TestTerminateStepRepeatsAcrossProcesses(t *testing.T) {
 
 func TestInstanceThatLeavesJustBeforeTheCallSpoilsNothing(t *testing.T) {
 	for _, midBatch := range []bool{false, true} {
-		withScaler(t, belaytest.Group{Desired: 4}, func(t *testing.T, w scaling) {
+		withScaler(t, belaytest.Group{Desired: 4, Suspended: []string{"AZRebalance"}}, func(t *testing.T, w scaling) {
 			w.Configure(func(o *belaytest.Options) { o.TerminateTime, o.FailMidBatch = time.Millisecond, midBatch })
 			w.Inject(belaytest.Before(terminateCall, func() { w.ScaleIn(w.ids[1]) }).Once())
 			_, err := w.scaler.Terminate(t.Context(), "web", w.ids[:3], decrement)

@@ -115,6 +115,10 @@ func TestDeadKubeletIsNamedAndBudgetsStillHold(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.add(cluster.Workload{Name: "web"})
 		w.addStuck()
+		// Otherwise Kubernetes itself evicts it after 5 minutes.
+		w.EditPod("default/db-0", func(p *corev1.Pod) {
+			p.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists}}
+		})
 		w.StopKubelet("a")
 
 		report, err := w.drain(options{Timeout: 5 * time.Minute})

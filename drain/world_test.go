@@ -42,8 +42,8 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	cloud := belaytest.New()
-	c := cluster.New(cloud)
+	cloud := belaytest.New(belaytest.Strict)
+	c := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.FullVolumes = false })
 	c.AddNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "aws:///us-east-1a/i-0aaaaaaaaaaaaaaaa" })
 	c.AddNode("b")
 	return &world{Cluster: c, t: t, cloud: cloud, manager: drain.New(c.Client()), start: time.Now()}

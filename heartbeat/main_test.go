@@ -33,7 +33,7 @@ type world struct {
 // terminating runs test in simulated time, with an instance under a terminate hook.
 func terminating(t *testing.T, timeout time.Duration, test func(t *testing.T, w world)) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 1, Hooks: []belaytest.Hook{{Name: "drain", Timeout: timeout}}})
 		test(t, newWorld(t, cloud, cloud.ScaleIn(ids[0])[0]))
 	})

@@ -77,7 +77,7 @@ func TestAnotherClustersClientUndoesNoCycle(t *testing.T) {
 		ids := w.abandonCycle()
 		right := w.kube
 		w.AddGroup(belaytest.Group{Name: "theirs", Desired: 1, Tags: tags{"eks:cluster-name": "dev", "joins": "no"}})
-		w.kube = cluster.New(w.Cloud, func(o *cluster.Options) {
+		w.kube = cluster.New(w.Cloud, cluster.Strict, func(o *cluster.Options) {
 			o.Join = func(i belaytest.Instance, _ *corev1.Node) bool { return i.Group == "theirs" }
 		})
 		began := time.Now()

@@ -42,8 +42,8 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	cloud := belaytest.New()
-	kube := cluster.New(cloud, func(o *cluster.Options) {
+	cloud := belaytest.New(belaytest.Strict)
+	kube := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) {
 		o.Join = func(i belaytest.Instance, _ *corev1.Node) bool { return i.Tags["joins"] != "no" }
 	})
 	return &world{cloud, t, kube, inventory.Scope{Cluster: "prod"}}

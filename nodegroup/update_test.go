@@ -27,7 +27,7 @@ type updateWorld struct {
 func withUpdater(t *testing.T, test func(*testing.T, updateWorld)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		n := cloud.AddNodegroup(belaytest.Nodegroup{Cluster: "prod", Name: "gpu", Version: "1.33", Min: 1, Desired: 3, Max: 20})
 		test(t, updateWorld{cloud, nodegroup.NewUpdater(eks.NewFromConfig(cloud.Config())), n.Group})
 	})

@@ -46,7 +46,7 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) { inWorldWith(t, belay
 
 func inWorldWith(t *testing.T, queue belaytest.Queue, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Cloud: belaytest.New(), t: t, scope: termination.Scope{Groups: []string{"web"}, Hooks: []string{"drain"}}}
+		w := &world{Cloud: belaytest.New(belaytest.Strict), t: t, scope: termination.Scope{Groups: []string{"web"}, Hooks: []string{"drain"}}}
 		w.ids = w.AddGroup(belaytest.Group{Name: "web", Desired: 5, Hooks: []belaytest.Hook{{Name: "drain", Timeout: time.Minute}}})
 		queue.Name = "events"
 		w.url = w.AddQueue(queue)

@@ -30,11 +30,11 @@ type world struct {
 func withWorld(t *testing.T, spot, web belaytest.Group, test func(*testing.T, world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New(func(o *belaytest.Options) { o.ReadLag = 5 * time.Second })
+		cloud := belaytest.New(belaytest.Strict, func(o *belaytest.Options) { o.ReadLag = 5 * time.Second })
 		spot.Name, web.Name = "spot", "web"
 		cloud.AddGroup(spot)
 		cloud.AddGroup(web)
-		test(t, world{cloud, cluster.New(cloud, func(o *cluster.Options) {
+		test(t, world{cloud, cluster.New(cloud, cluster.Strict, func(o *cluster.Options) {
 			o.Join = func(i belaytest.Instance, n *corev1.Node) bool {
 				n.Status.Allocatable[corev1.ResourcePods] = resource.MustParse("4")
 				return i.Tags["broken"] == ""

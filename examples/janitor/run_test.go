@@ -31,9 +31,9 @@ type world struct {
 
 func inWorld(t *testing.T, test func(*testing.T, world)) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		ids := cloud.AddGroup(belaytest.Group{Name: "workers", Desired: 3, Tags: map[string]string{"eks:cluster-name": "prod"}})
-		w := world{cloud, t, cluster.New(cloud), ids}
+		w := world{cloud, t, cluster.New(cloud, cluster.Strict), ids}
 		time.Sleep(time.Hour)
 		test(t, w)
 	})

@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 
 func TestPoolOutlivesRestartsMidCreateAndMidDelete(t *testing.T) {
 	// A group stays CREATING or DELETING until the test settles it.
-	cloud := belaytest.New(func(o *belaytest.Options) { o.NodegroupCreateTime, o.NodegroupDeleteTime = time.Hour, time.Hour })
+	cloud := belaytest.New(belaytest.Strict, func(o *belaytest.Options) { o.NodegroupCreateTime, o.NodegroupDeleteTime = time.Hour, time.Hour })
 	broken := cloud.AddNodegroup(belaytest.Nodegroup{Cluster: "prod", Name: "broken", Status: types.NodegroupStatusCreateFailed})
 	admin, start := deploy(t, cloud)
 	pool := gpuPool()

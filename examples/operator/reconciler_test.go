@@ -39,7 +39,7 @@ func simulate(t *testing.T, test func(t *testing.T, w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		pool := gpuPool()
 		pool.UID = "uid-1"
-		test(t, &world{belaytest.New(), t, fake.NewClientBuilder().WithScheme(newScheme()).WithObjects(pool).WithStatusSubresource(pool).Build()})
+		test(t, &world{belaytest.New(belaytest.Strict), t, fake.NewClientBuilder().WithScheme(newScheme()).WithObjects(pool).WithStatusSubresource(pool).Build()})
 	})
 }
 

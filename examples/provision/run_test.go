@@ -49,7 +49,7 @@ func provisionOn(t *testing.T, cloud *belaytest.Cloud, command string, interrupt
 
 func TestCreatesShowsProgressAndDeletes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		code, out := provisionOn(t, cloud, create+" -size 3")
 		require.Equal(t, cli.ExitOK, code, out)
 		require.Contains(t, out, "status CREATING")
@@ -67,7 +67,7 @@ func TestCreatesShowsProgressAndDeletes(t *testing.T) {
 
 func TestInterruptRollsBackAndSaysSo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		code, out := provisionOn(t, cloud, create, time.Minute)
 		require.Equal(t, cli.ExitFailed, code)
 		require.Regexp(t, `(?s)Interrupted: rolling back.*Undone: node group prod/gpu`, out)
@@ -77,7 +77,7 @@ func TestInterruptRollsBackAndSaysSo(t *testing.T) {
 
 func TestSecondInterruptExitsAndNamesWhatIsLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		code, out := provisionOn(t, cloud, create, time.Minute, 70*time.Second)
 		require.Equal(t, cli.ExitLeft, code)
 		require.Contains(t, out, "Node group prod/gpu may be left")
@@ -88,7 +88,7 @@ func TestSecondInterruptExitsAndNamesWhatIsLeft(t *testing.T) {
 
 func TestLeftoverHasItsOwnExitCode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		code, out := provisionOn(t, belaytest.New(), create+" -keep-on-failure -timeout 1m")
+		code, out := provisionOn(t, belaytest.New(belaytest.Strict), create+" -keep-on-failure -timeout 1m")
 		require.Equal(t, cli.ExitLeft, code)
 		require.Contains(t, out, "aws eks delete-nodegroup --cluster-name prod --nodegroup-name gpu")
 	})

@@ -30,9 +30,9 @@ type world struct {
 
 func inWorld(t *testing.T, test func(*testing.T, world)) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud := belaytest.New()
+		cloud := belaytest.New(belaytest.Strict)
 		w := world{Cloud: cloud, old: cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 3})}
-		w.cluster = cluster.New(cloud)
+		w.cluster = cluster.New(cloud, cluster.Strict)
 		w.cluster.AddWorkload(cluster.Workload{Name: "shop", Replicas: 2})
 		test(t, w)
 	})

@@ -62,7 +62,7 @@ type world struct {
 
 func newWorld(t *testing.T, server client.Client, address string) *world {
 	// A group stays CREATING until the test settles it.
-	w := &world{t: t, server: server, Cloud: belaytest.New(func(o *belaytest.Options) {
+	w := &world{t: t, server: server, Cloud: belaytest.New(belaytest.Strict, func(o *belaytest.Options) {
 		o.NodegroupCreateTime, o.NodegroupDeleteTime = time.Hour, 500*time.Millisecond
 	})}
 	env := stack.EKS(t, w.Config()).Env

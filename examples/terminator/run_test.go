@@ -60,9 +60,9 @@ type world struct {
 }
 
 func newWorld() *world {
-	w := &world{Cloud: belaytest.New(), health: &pipes{conns: make(chan net.Conn)}}
+	w := &world{Cloud: belaytest.New(belaytest.Strict), health: &pipes{conns: make(chan net.Conn)}}
 	w.id = w.AddGroup(belaytest.Group{Name: "web", Desired: 2, Tags: map[string]string{"cluster": "prod"}, Hooks: []belaytest.Hook{{Name: "drain"}}})[0]
-	w.url, w.Cluster = w.AddQueue(belaytest.Queue{Name: "events"}), cluster.New(w.Cloud)
+	w.url, w.Cluster = w.AddQueue(belaytest.Queue{Name: "events"}), cluster.New(w.Cloud, cluster.Strict)
 	w.AddWorkload(cluster.Workload{Name: "app", Node: w.NodeName(w.id)})
 	return w
 }

@@ -41,7 +41,7 @@ func quicken(cloud *belaytest.Cloud) *world {
 		o.Latency, o.LaunchTime, o.TerminateTime, o.DetachTime = tick/20, 3*tick, tick, tick
 		o.NodegroupCreateTime, o.NodegroupDeleteTime = 5*tick, 5*tick
 	})
-	return &world{cloud, cluster.New(cloud, func(o *cluster.Options) { o.JoinTime, o.ReadyTime, o.StopTime = tick, tick, tick })}
+	return &world{cloud, cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.JoinTime, o.ReadyTime, o.StopTime = tick, tick, tick })}
 }
 
 // program is what a scenario's code has to work with: clients, and a screen.
@@ -91,7 +91,7 @@ func (p *program) show(e belay.Event) {
 
 // play runs code in a new world, lets that settle, and returns what is left in it.
 func (s scenario) play(ctx context.Context, out io.Writer, heading string, code func(context.Context, *program) error) []string {
-	w := quicken(belaytest.New())
+	w := quicken(belaytest.New(belaytest.Strict))
 	s.arrange(w)
 	time.Sleep(2 * tick) // nothing brand new is ever judged
 	p := w.newProgram(w.cloud.NewProcess(), log.New(out, "", 0))

@@ -41,10 +41,10 @@ type world struct {
 
 func inWorld(t *testing.T, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Cloud: belaytest.New(), t: t}
+		w := &world{Cloud: belaytest.New(belaytest.Strict), t: t}
 		w.ids = w.AddGroup(belaytest.Group{Name: "web", Desired: 6, Hooks: []belaytest.Hook{{Name: "drain", Timeout: 2 * time.Minute}}})
 		w.url = w.AddQueue(belaytest.Queue{Name: "events"})
-		w.Cluster = cluster.New(w.Cloud, func(o *cluster.Options) { o.StopTime = 10 * time.Second })
+		w.Cluster = cluster.New(w.Cloud, cluster.Strict, func(o *cluster.Options) { o.StopTime = 10 * time.Second })
 		w.id, w.node = w.ids[0], w.NodeName(w.ids[0])
 		w.AddWorkload(cluster.Workload{Name: "app", Replicas: 2, Node: w.node})
 		w.source = func(p *belaytest.Process) termination.Source {

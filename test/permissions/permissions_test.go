@@ -64,7 +64,7 @@ func TestEachGrantIsNeededAndDocumented(t *testing.T) {
 func simulate(t *testing.T, run func(*permissions.World), allowed []string) (calls []belaytest.Call) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := permissions.NewCloud()
-		c := cluster.New(cloud)
+		c := cluster.New(cloud, cluster.Strict)
 		cloud.Inject(belaytest.AllowOnly(append(allowed, "imds:*")...)) // no policy governs the metadata service
 		t.Cleanup(func() { calls = cloud.Calls("*") })                  // after whatever run starts has stopped
 		run(&permissions.World{T: t, Cloud: cloud, Cluster: simulated{c}, Namespace: "shop", Client: c.Client(), Admin: c.Admin()})

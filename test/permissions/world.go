@@ -28,7 +28,7 @@ const Moment = 100 * time.Millisecond
 
 // NewCloud returns a cloud in which instances come and go in a [Moment].
 func NewCloud() *belaytest.Cloud {
-	return belaytest.New(func(o *belaytest.Options) {
+	return belaytest.New(belaytest.Strict, func(o *belaytest.Options) {
 		o.Latency, o.LaunchTime, o.TerminateTime, o.DetachTime = time.Millisecond, Moment, Moment, Moment
 	})
 }

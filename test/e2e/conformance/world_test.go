@@ -60,8 +60,8 @@ type simulated struct {
 }
 
 func newSimulated() simulated {
-	cloud := belaytest.New(func(o *belaytest.Options) { o.Latency = time.Millisecond })
-	return simulated{cloud, cluster.New(cloud, func(o *cluster.Options) { o.ReadyTime, o.StopTime = podTime, podTime })}
+	cloud := belaytest.New(belaytest.Strict, func(o *belaytest.Options) { o.Latency = time.Millisecond })
+	return simulated{cloud, cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.ReadyTime, o.StopTime = podTime, podTime })}
 }
 
 func (s simulated) AddNode(_ testing.TB, name, providerID string, edits ...func(*corev1.Node)) {

@@ -74,22 +74,9 @@ const (
 	Abandon Result = "ABANDON"
 )
 
-// clean accepts a result in any letter case, as a flag or a file may give it.
-func (r *Result) clean(field string) error {
-	switch typed := Result(strings.ToUpper(strings.TrimSpace(string(*r)))); typed {
-	case Continue, Abandon:
-		*r = typed
-	case Leave, "LEAVE":
-		*r = Leave
-	default:
-		return errclass.Invalid(field, fmt.Sprintf("%q is not Continue, Abandon or Leave", *r))
-	}
-	return nil
-}
-
-// cleanFinal is clean for a result that is to be sent.
-func (r *Result) cleanFinal() error {
-	if err := r.clean("result"); err != nil || *r != Leave {
+// clean checks a result that is to be sent.
+func (r *Result) clean() error {
+	if err := check.HookResult("result", r); err != nil || *r != Leave {
 		return err
 	}
 	return errclass.Invalid("result", "must be Continue or Abandon")

@@ -1,7 +1,6 @@
 package heartbeat
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,21 +8,16 @@ import (
 	"time"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
-	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
-	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
 )
 
 // Handle is an action that is being kept alive. End it with [Handle.Complete] or
 // [Handle.Stop]. It is safe for concurrent use.
 type Handle struct {
-	keeper  *Keeper
-	op      *observe.Op
-	action  Action
-	options HoldOptions
-	pace    pace
+	operation
+	pace pace
 
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -38,27 +32,26 @@ type Handle struct {
 // is ended, ctx ends or the action is lost. If the action is already over, as
 // after a replayed message, it fails with [ErrLost] and starts nothing.
 func (k *Keeper) Start(ctx context.Context, action Action, opts ...func(*HoldOptions)) (_ *Handle, err error) {
-	o := check.Options(opts)
-	invalid := cmp.Or(action.clean(), o.clean())
-	ctx, op := k.observer.Begin(ctx, "hold lifecycle action", action.resource(), o.OnEvent)
-	defer op.End(ctx, &err)
+	ctx, o, invalid := k.begin(ctx, "hold lifecycle action", action, opts)
+	defer o.op.End(ctx, &err)
 	if invalid != nil {
 		return nil, invalid
 	}
-	return k.start(ctx, op, action, o)
+	return o.start(ctx)
 }
 
-func (k *Keeper) start(ctx context.Context, op *observe.Op, a Action, o HoldOptions) (*Handle, error) {
-	if a.Started.IsZero() {
-		a.Started = time.Now()
+func (o operation) start(ctx context.Context) (*Handle, error) {
+	began := o.action.Started
+	if began.IsZero() {
+		began = time.Now()
 	}
-	p, err := k.paceFor(ctx, op, a, o)
+	p, err := o.choosePace(ctx)
 	if err != nil {
 		return nil, err
 	}
-	h := &Handle{keeper: k, op: op, action: a, options: o, pace: p, stopped: make(chan struct{})}
+	h := &Handle{operation: o, pace: p, stopped: make(chan struct{})}
 	h.expiry = errclass.New(fmt.Sprintf("%v: AWS holds it for at most %s", ErrExpired, p.global), false, ErrExpired, ErrLost, belay.ErrTimeout)
-	if p.global > 0 && time.Since(a.Started) >= p.global {
+	if p.global > 0 && time.Since(began) >= p.global {
 		return nil, h.expiry
 	}
 	first, err := h.firstBeat(ctx)
@@ -68,7 +61,7 @@ func (k *Keeper) start(ctx context.Context, op *observe.Op, a Action, o HoldOpti
 
 	release := context.CancelFunc(func() {})
 	if p.global > 0 {
-		ctx, release = context.WithDeadlineCause(ctx, a.Started.Add(p.global), h.expiry)
+		ctx, release = context.WithDeadlineCause(ctx, began.Add(p.global), h.expiry)
 	}
 	h.ctx, h.cancel = context.WithCancelCause(ctx)
 	go func() {
@@ -100,7 +93,7 @@ func (h *Handle) Stop() {
 func (h *Handle) Complete(ctx context.Context, result Result) (err error) {
 	ctx, op := h.keeper.observer.Begin(ctx, "complete lifecycle action", h.action.resource(), nil) // events go through h.op
 	defer op.End(ctx, &err)
-	if err := result.cleanFinal(); err != nil {
+	if err := result.clean(); err != nil {
 		return err
 	}
 	return h.completeAndStop(ctx, result)
@@ -120,23 +113,18 @@ func (h *Handle) completeAndStop(ctx context.Context, result Result) error {
 func (h *Handle) completion(result Result) func(context.Context) error {
 	perhapsSent := false
 	return func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		err := h.keeper.complete(ctx, h.op, h.action, result)
+		err := h.complete(ctx, result)
 		if isLost(err) && perhapsSent {
 			// The attempt whose reply we missed has ended it, unless its time ran out first.
-			if endCause := h.endCause(); isLost(endCause) && !notActive(endCause) {
+			if endCause := h.endCause(); isLost(endCause) && !inactive(endCause) {
 				return endCause
 			}
 			return nil
 		}
-		perhapsSent = perhapsSent || !awserr.Rejected(err)
+		perhapsSent = perhapsSent || request.OutcomeOf(err) != request.NotApplied
 		return err
 	}
 }
-
-// callTimeout keeps one hung call from using up the time for retries.
-const callTimeout = 10 * time.Second
 
 // firstBeat proves that the action is active, and returns when the beat was sent.
 func (h *Handle) firstBeat(ctx context.Context) (time.Time, error) {
@@ -176,28 +164,15 @@ func (h *Handle) nextBeat(last time.Time) (time.Time, error) {
 	return sent, nil
 }
 
-// beatUntil tries to beat until that works, fails for good, or ctx ends. It paces
-// itself, since poll's pauses know nothing of the hook's timeout.
+// beatUntil tries to beat until that works, fails for good, or ctx ends. Its pauses fit the hook's timeout.
 func (h *Handle) beatUntil(ctx context.Context, final func(error) bool) (sent time.Time, err error) {
 	room := max(h.pace.sureTimeout()-h.pace.interval, h.pace.sureTimeout()/10) // for retries, once a beat is due
 	longest := min(room/10, 15*time.Second)
 	pauses := poll.NewBackoff(h.op.String(), min(longest, 500*time.Millisecond), longest)
-	var last error
-	err = poll.Until(ctx, h.op, func(ctx context.Context) (belay.Progress, error) {
-		call, cancel := context.WithTimeout(ctx, min(max(room/3, time.Second), callTimeout))
-		defer cancel()
+	err = poll.Persist(ctx, h.op, pauses, final, func(ctx context.Context) error {
 		sent = time.Now()
-		err := h.keeper.beat(call, h.op, h.action, sendOnce)
-		if err == nil || final(err) || ctx.Err() != nil {
-			return belay.Progress{Done: true}, err
-		}
-		last = err
-		h.op.Emit(ctx, belay.Event{Step: belay.StepRetry, Message: "heartbeat failed, will try again", Err: err})
-		return belay.Progress{RetryAfter: pauses.Next()}, nil
+		return h.beat(ctx, min(max(room/3, time.Second), callTimeout), sendOnce)
 	})
-	if err != nil && ctx.Err() != nil {
-		err = errclass.Stopped(ctx, last)
-	}
 	return sent, err
 }
 
@@ -211,5 +186,3 @@ func (h *Handle) endCause() error {
 	}
 	return nil
 }
-
-func isLost(err error) bool { return errors.Is(err, ErrLost) }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/undo"
 )
@@ -23,10 +22,8 @@ import (
 // An action that is left waiting is named among the [belay.Leftovers]. If work
 // succeeds but completing fails, the error matches [ErrNotCompleted].
 func (k *Keeper) Hold(ctx context.Context, action Action, work func(context.Context) error, opts ...func(*HoldOptions)) (err error) {
-	o := check.Options(opts)
-	invalid := cmp.Or(action.clean(), o.clean())
-	ctx, op := k.observer.Begin(ctx, "hold lifecycle action", action.resource(), o.OnEvent)
-	defer op.End(ctx, &err)
+	ctx, o, invalid := k.begin(ctx, "hold lifecycle action", action, opts)
+	defer o.op.End(ctx, &err)
 	switch {
 	case invalid != nil:
 		return invalid
@@ -34,7 +31,7 @@ func (k *Keeper) Hold(ctx context.Context, action Action, work func(context.Cont
 		return errclass.Invalid("work", "must not be nil")
 	}
 
-	h, err := k.start(ctx, op, action, o)
+	h, err := o.start(ctx)
 	if err != nil {
 		return err
 	}

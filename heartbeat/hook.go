@@ -3,18 +3,15 @@ package heartbeat
 import (
 	"context"
 	"fmt"
-	"maps"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
-	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 const (
@@ -34,11 +31,11 @@ type pace struct {
 	interval time.Duration
 }
 
-// paceFor checks an action's interval against its hook.
-func (k *Keeper) paceFor(ctx context.Context, op *observe.Op, a Action, o HoldOptions) (pace, error) {
-	p := pace{timeouts{heartbeat: o.HookTimeout}, o.Interval}
+// choosePace checks an action's interval against its hook.
+func (o operation) choosePace(ctx context.Context) (pace, error) {
+	p := pace{timeouts{heartbeat: o.options.HookTimeout}, o.options.Interval}
 	if p.heartbeat == 0 {
-		p.timeouts = k.hookTimeouts(ctx, op, a)
+		p.timeouts = o.hookTimeouts(ctx)
 	}
 	if p.global == 0 {
 		p.global = min(100*min(p.heartbeat, time.Hour), 48*time.Hour)
@@ -62,38 +59,17 @@ func (p pace) sureTimeout() time.Duration {
 
 type hookKey struct{ group, hook string }
 
-// hookCache lets a burst of holds under one hook share one describe.
-type hookCache struct {
-	mu      sync.Mutex
-	entries map[hookKey]*hookEntry
-}
-
+// hookEntry lets a burst of holds under one hook share one describe.
 type hookEntry struct {
-	expires   time.Time
 	turn      chan struct{} // held while the fields below are used
 	described bool
 	timeouts
 }
 
-func (c *hookCache) entry(key hookKey) *hookEntry {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := time.Now()
-	if e := c.entries[key]; e != nil && now.Before(e.expires) {
-		return e
-	}
-	if c.entries == nil {
-		c.entries = map[hookKey]*hookEntry{}
-	}
-	maps.DeleteFunc(c.entries, func(_ hookKey, e *hookEntry) bool { return !now.Before(e.expires) })
-	c.entries[key] = &hookEntry{expires: now.Add(describeLasts), turn: make(chan struct{}, 1)}
-	return c.entries[key]
-}
-
 // hookTimeouts returns the timeouts of an action's hook. It never fails, since beats
 // matter more than knowing their best pace.
-func (k *Keeper) hookTimeouts(ctx context.Context, op *observe.Op, a Action) timeouts {
-	e := k.hooks.entry(hookKey{a.Group, a.Hook})
+func (o operation) hookTimeouts(ctx context.Context) timeouts {
+	e := o.keeper.hooks.Add(hookKey{o.action.Group, o.action.Hook}, &hookEntry{turn: make(chan struct{}, 1)})
 	select {
 	case e.turn <- struct{}{}:
 		defer func() { <-e.turn }()
@@ -102,30 +78,30 @@ func (k *Keeper) hookTimeouts(ctx context.Context, op *observe.Op, a Action) tim
 	}
 	if !e.described {
 		var err error
-		e.timeouts, err = k.describeHook(ctx, op, a)
+		e.timeouts, err = o.describeHook(ctx)
 		if e.described = ctx.Err() == nil; e.described && err != nil {
-			op.Warn(ctx, "can't read the hook's timeouts, so the work has no deadline", err)
+			o.op.Warn(ctx, "can't read the hook's timeouts, so the work has no deadline", err)
 		}
 	}
 	return e.timeouts
 }
 
-func (k *Keeper) describeHook(ctx context.Context, op *observe.Op, a Action) (found timeouts, err error) {
+func (o operation) describeHook(ctx context.Context) (found timeouts, err error) {
 	ctx, cancel := poll.WithTimeout(ctx, describeTimeout)
 	defer cancel()
-	err = poll.Retry(ctx, op, func(ctx context.Context) error {
-		in := &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &a.Group, LifecycleHookNames: []string{a.Hook}}
-		out, err := k.client.DescribeLifecycleHooks(ctx, in, sendOnce)
-		if err != nil || out == nil {
-			return awserr.Wrap("autoscaling:DescribeLifecycleHooks", err)
+	in := &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &o.action.Group, LifecycleHookNames: []string{o.action.Hook}}
+	err = poll.Retry(ctx, o.op, func(ctx context.Context) error {
+		out, err := awsreq.Read(ctx, "autoscaling:DescribeLifecycleHooks", o.keeper.client.DescribeLifecycleHooks, in, sendOnce)
+		if err != nil {
+			return err
 		}
 		for _, h := range out.LifecycleHooks {
-			if aws.ToString(h.LifecycleHookName) == a.Hook {
+			if aws.ToString(h.LifecycleHookName) == o.action.Hook {
 				found = timeouts{seconds(h.HeartbeatTimeout), seconds(h.GlobalTimeout)}
 				return nil
 			}
 		}
-		return fmt.Errorf("hook %q %w", a.Hook, belay.ErrNotFound)
+		return fmt.Errorf("hook %q %w", o.action.Hook, belay.ErrNotFound)
 	})
 	return found, err
 }

@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/expiring"
 	"github.com/belay/belay/internal/observe"
 )
 
@@ -61,11 +64,34 @@ type Options struct {
 type Keeper struct {
 	client   API
 	observer observe.Observer
-	hooks    hookCache
+	hooks    *expiring.Cache[hookKey, *hookEntry]
 }
 
-// New returns a Keeper. It makes no call and starts no goroutine.
+// New returns a Keeper. It makes no call and starts no goroutine. With a nil client,
+// each method fails with [belay.ErrInvalid].
 func New(client API, opts ...func(*Options)) *Keeper {
 	o := check.Options(opts)
-	return &Keeper{client: client, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider)}
+	return &Keeper{
+		client: client, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
+		hooks: expiring.NewCache[hookKey, *hookEntry](describeLasts),
+	}
+}
+
+// operation is one call of a Keeper's method, on one action.
+type operation struct {
+	keeper  *Keeper
+	op      *observe.Op
+	action  Action
+	options HoldOptions
+}
+
+// begin starts an operation, and checks its input. The caller ends its op in either case.
+func (k *Keeper) begin(ctx context.Context, name string, action Action, opts []func(*HoldOptions)) (context.Context, operation, error) {
+	o := operation{keeper: k, action: action, options: check.Options(opts)}
+	invalid := cmp.Or(o.action.clean(), o.options.clean())
+	if k.client == nil {
+		invalid = errclass.Invalid("client", "must not be nil")
+	}
+	ctx, o.op = k.observer.Begin(ctx, name, o.action.resource(), o.options.OnEvent)
+	return ctx, o, invalid
 }

@@ -32,6 +32,6 @@ func (o *HoldOptions) clean() error {
 		check.Default("Interval", &o.Interval, 0),
 		check.Default("HookTimeout", &o.HookTimeout, 0),
 		check.Default("CompleteTimeout", &o.CompleteTimeout, 2*time.Minute),
-		o.FailureResult.clean("FailureResult"),
+		check.HookResult("FailureResult", &o.FailureResult),
 	)
 }

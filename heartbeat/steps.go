@@ -3,32 +3,32 @@ package heartbeat
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/awserr"
-	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
-	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // Beat sends one heartbeat, and says when the next is due. Once the action is
 // over it fails with [ErrLost], and the progress is done.
 func (k *Keeper) Beat(ctx context.Context, action Action, opts ...func(*HoldOptions)) (_ belay.Progress, err error) {
-	o := check.Options(opts)
-	invalid := cmp.Or(action.clean(), o.clean())
-	ctx, op := k.observer.Begin(ctx, "extend lifecycle action", action.resource(), o.OnEvent)
-	defer op.End(ctx, &err)
+	ctx, o, invalid := k.begin(ctx, "extend lifecycle action", action, opts)
+	defer o.op.End(ctx, &err)
 	if invalid != nil {
 		return belay.Progress{}, invalid
 	}
-	p, err := k.paceFor(ctx, op, action, o)
+	p, err := o.choosePace(ctx)
 	if err != nil {
 		return belay.Progress{}, err
 	}
-	if err := k.beat(ctx, op, action); err != nil {
+	if err := o.beat(ctx, callTimeout); err != nil {
 		return belay.Progress{Done: isLost(err)}, err
 	}
 	return belay.Progress{RetryAfter: p.interval}, nil
@@ -37,37 +37,41 @@ func (k *Keeper) Beat(ctx context.Context, action Action, opts ...func(*HoldOpti
 // Complete ends an action with [Continue] or [Abandon], in one attempt. A repeat
 // is harmless, and fails with [ErrLost]: AWS doesn't say how an action ended.
 func (k *Keeper) Complete(ctx context.Context, action Action, result Result, opts ...func(*HoldOptions)) (err error) {
-	o := check.Options(opts)
-	invalid := cmp.Or(action.clean(), o.clean(), result.cleanFinal())
-	ctx, op := k.observer.Begin(ctx, "complete lifecycle action", action.resource(), o.OnEvent)
-	defer op.End(ctx, &err)
-	if invalid != nil {
-		return invalid
-	}
-	return k.complete(ctx, op, action, result)
-}
-
-func (k *Keeper) beat(ctx context.Context, op *observe.Op, a Action, sdk ...func(*autoscaling.Options)) error {
-	in := &autoscaling.RecordLifecycleActionHeartbeatInput{AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook}
-	in.InstanceId, in.LifecycleActionToken = a.ids()
-	_, err := k.client.RecordLifecycleActionHeartbeat(ctx, in, sdk...)
-	err = classify("autoscaling:RecordLifecycleActionHeartbeat", err)
-	if op.Beat(ctx, err); err != nil {
+	ctx, o, invalid := k.begin(ctx, "complete lifecycle action", action, opts)
+	defer o.op.End(ctx, &err)
+	if err := cmp.Or(invalid, result.clean()); err != nil {
 		return err
 	}
-	op.Step(ctx, StepBeat, "heartbeat recorded")
+	return o.complete(ctx, result)
+}
+
+// callTimeout keeps one hung call from using up a hook's time for retries.
+const callTimeout = 10 * time.Second
+
+func (o operation) beat(ctx context.Context, limit time.Duration, sdk ...func(*autoscaling.Options)) error {
+	in := &autoscaling.RecordLifecycleActionHeartbeatInput{AutoScalingGroupName: &o.action.Group, LifecycleHookName: &o.action.Hook}
+	in.InstanceId, in.LifecycleActionToken = o.action.ids()
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_, err := awsreq.Write(limited, "autoscaling:RecordLifecycleActionHeartbeat", o.keeper.client.RecordLifecycleActionHeartbeat, in, sdk...)
+	if o.op.Beat(ctx, lostIfInactive(err)); err != nil {
+		return lostIfInactive(err)
+	}
+	o.op.Step(ctx, StepBeat, "heartbeat recorded")
 	return nil
 }
 
-func (k *Keeper) complete(ctx context.Context, op *observe.Op, a Action, result Result) error {
+func (o operation) complete(ctx context.Context, result Result) error {
 	in := &autoscaling.CompleteLifecycleActionInput{
-		AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, LifecycleActionResult: aws.String(string(result)),
+		AutoScalingGroupName: &o.action.Group, LifecycleHookName: &o.action.Hook, LifecycleActionResult: aws.String(string(result)),
 	}
-	in.InstanceId, in.LifecycleActionToken = a.ids()
-	if _, err := k.client.CompleteLifecycleAction(ctx, in, sendOnce); err != nil {
-		return classify("autoscaling:CompleteLifecycleAction", err)
+	in.InstanceId, in.LifecycleActionToken = o.action.ids()
+	limited, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, _, err := awsreq.Once(limited, "autoscaling:CompleteLifecycleAction", o.keeper.client.CompleteLifecycleAction, in, sendOnce); err != nil {
+		return lostIfInactive(err)
 	}
-	op.Step(ctx, StepComplete, "completed with "+string(result))
+	o.op.Step(ctx, StepComplete, "completed with "+string(result))
 	return nil
 }
 
@@ -75,19 +79,17 @@ func (k *Keeper) complete(ctx context.Context, op *observe.Op, a Action, result 
 // pause for longer than a hook waits.
 func sendOnce(o *autoscaling.Options) { o.RetryMaxAttempts = 1 }
 
-func classify(action awserr.Action, err error) error {
-	err = awserr.Wrap(action, err)
-	if notActive(err) {
+// inactive reports whether AWS itself has said that the action, or its group, is no more.
+func inactive(err error) bool {
+	return errors.Is(err, awserr.ErrNoLifecycleAction) || errors.Is(err, belay.ErrNotFound)
+}
+
+func lostIfInactive(err error) error {
+	if inactive(err) {
 		return lost(err)
 	}
 	return err
 }
 
-// notActive reports whether AWS itself has said that the action is over.
-func notActive(err error) bool {
-	return awserr.Says(err, "No active Lifecycle Action") || awserr.Says(err, "AutoScalingGroup name not found")
-}
-
-func lost(why error) error {
-	return errclass.New(ErrLost.Error()+": "+why.Error(), false, ErrLost, why)
-}
+func lost(why error) error  { return errclass.Final(fmt.Errorf("%w: %w", ErrLost, why)) }
+func isLost(err error) bool { return errors.Is(err, ErrLost) }

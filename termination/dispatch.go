@@ -7,97 +7,48 @@ import (
 	"sync"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/poll"
 )
 
-// lookup is the one call for the tags that a batch of messages needs. Only the
-// notices that need them wait for it.
-type lookup struct {
-	done  chan struct{}
-	known tagsByID
-	err   error
+// outcome is how the response to a notice ended.
+type outcome struct {
+	disposition disposition // of its message
+	step        belay.Step
+	message     string
+	err         error
 }
 
-func (r *responder) lookUp(ctx context.Context, messages []Message, tags *lookup) {
-	defer close(tags.done)
-	var ids []string
-	for _, m := range messages {
-		for _, n := range m.Notices {
-			if r.scope.place(n) == undecided {
-				ids = append(ids, n.InstanceID)
-			}
-		}
-	}
-	slices.Sort(ids)
-	ids = slices.Compact(ids)
+func done() outcome                             { return outcome{deleted, StepDone, ": handled", nil} }
+func skipped(d disposition, why string) outcome { return outcome{d, StepSkip, ": " + why, nil} }
+func failed(d disposition, err error) outcome   { return outcome{d, belay.StepWarn, " not handled", err} }
 
-	ctx, cancel := poll.WithTimeout(ctx, r.options.Visibility)
-	defer cancel()
-	tags.err = poll.Retry(ctx, r.op, func(ctx context.Context) (err error) {
-		tags.known, err = describeTags(ctx, r.options.EC2, ids)
-		return err
-	})
-}
-
-// handleMessage handles a message's notices side by side.
-func (r *responder) handleMessage(ctx context.Context, m Message, tags *lookup) disposition {
+// dispatch responds to a message's notices side by side.
+func (r *responder) dispatch(ctx context.Context, m Message, tags tagLookup) disposition {
 	if m.Err != nil {
 		r.op.Warn(ctx, fmt.Sprintf("cannot understand message %s", m.ID), m.Err)
-		return r.discard(r.options.DeleteUnreadable)
+		return r.options.discard(r.options.DeleteUnreadable)
 	}
 	dispositions := make([]disposition, len(m.Notices), len(m.Notices)+1)
 	var notices sync.WaitGroup
 	for i, n := range m.Notices {
-		notices.Go(func() { dispositions[i] = r.handleNotice(ctx, n, tags) })
+		notices.Go(func() { dispositions[i] = r.respondOnce(ctx, n, tags) })
 	}
 	notices.Wait()
-	return slices.Max(append(dispositions, r.discard(true)))
+	return slices.Max(append(dispositions, r.options.discard(true)))
 }
 
-// discard is the disposition of a message that the handler has no more use for.
-func (r *responder) discard(remove bool) disposition {
-	if remove && !r.options.DryRun {
-		return deleted
-	}
-	return left
-}
-
-// handleNotice responds to a notice if it is in scope.
-func (r *responder) handleNotice(ctx context.Context, n Notice, tags *lookup) disposition {
-	place := r.scope.place(n)
-	if place == undecided {
-		<-tags.done
-		err := tags.err
-		if err == nil {
-			place, err = r.scope.placeByTags(n, tags.known)
+// respondOnce has a duplicate share the response to the first copy, and so its hold.
+func (r *responder) respondOnce(ctx context.Context, n Notice, tags tagLookup) disposition {
+	shared, _, _ := r.responses.Do(n.Group+" "+n.key(), func() (any, error) {
+		end := r.respond(ctx, &n, tags)
+		if end.err != nil && ctx.Err() != nil {
+			return released, nil // Run is ending, which is no failure
 		}
-		if err != nil {
-			return r.fail(ctx, n, left, err)
-		}
-	}
-	switch place {
-	case foreign:
-		r.report(ctx, StepSkip, n, "out of scope")
-		return r.discard(r.options.DeleteForeign)
-	case forgotten:
-		r.report(ctx, StepSkip, n, "instance is gone")
-		return deleted
-	default:
-		// A duplicate shares the response to the first copy, and so its hold.
-		shared, _, _ := r.responses.Do(n.key(), func() (any, error) { return r.respond(ctx, n), nil })
-		return shared.(disposition)
-	}
+		r.report(ctx, n, end.step, end.message, end.err)
+		return end.disposition, nil
+	})
+	return shared.(disposition)
 }
 
-func (r *responder) report(ctx context.Context, step belay.Step, n Notice, message string) {
-	r.op.Emit(ctx, belay.Event{Step: step, Resource: n.resource(), Message: string(n.Kind) + " notice: " + message, Detail: n})
-}
-
-// fail reports a notice that was not handled, unless that is because Run is ending.
-func (r *responder) fail(ctx context.Context, n Notice, f disposition, err error) disposition {
-	if ctx.Err() != nil {
-		return released
-	}
-	r.op.Emit(ctx, belay.Event{Step: belay.StepWarn, Resource: n.resource(), Message: string(n.Kind) + " notice not handled", Err: err, Detail: n})
-	return f
+func (r *responder) report(ctx context.Context, n Notice, step belay.Step, suffix string, err error) {
+	r.op.Emit(ctx, belay.Event{Step: step, Resource: n.resource(), Message: string(n.Kind) + " notice" + suffix, Err: err, Detail: n})
 }

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/heartbeat"
@@ -51,14 +50,14 @@ const (
 
 // Handler responds to the notices of its sources. Several can share one queue.
 type Handler struct {
-	sources      []Source
-	scope        Scope
-	arrive, work Func
-	options      Options
-	keeper       *heartbeat.Keeper
-	observer     observe.Observer
+	sources  []Source
+	scope    Scope
+	funcs    Funcs
+	options  Options
+	keeper   *heartbeat.Keeper
+	observer observe.Observer
 
-	current atomic.Pointer[responder]
+	receivers atomic.Pointer[[]*receiver] // nil unless it is running
 }
 
 // New returns a handler, or an error that matches [belay.ErrInvalid]. It makes no
@@ -78,25 +77,12 @@ func New(source Source, scope Scope, funcs Funcs, opts ...func(*Options)) (*Hand
 		funcs.Arrive = func(context.Context, Notice) error { return nil }
 	}
 	return &Handler{
-		sources: sources, scope: scope, arrive: funcs.Arrive, work: funcs.Work, options: o,
+		sources: sources, scope: scope, funcs: funcs, options: o,
 		keeper: heartbeat.New(o.AutoScaling, func(h *heartbeat.Options) {
 			h.Logger, h.MeterProvider, h.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
 		observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider),
 	}, nil
-}
-
-// responder is the state of one call to Run.
-type responder struct {
-	*Handler
-	op        *observe.Op
-	receivers []*receiver
-
-	responses          singleflight.Group // by the notice's key
-	merger             merger
-	stopping, starting slots
-	handled            recent // by the notice's key
-	worked             recent // by instance
 }
 
 // Run handles notices until ctx ends, and then returns nil. It first waits for the
@@ -108,26 +94,24 @@ func (h *Handler) Run(ctx context.Context) (err error) {
 	ctx, op := h.observer.Begin(ctx, "handle notices", belay.Resource{}, h.options.OnEvent)
 	defer op.End(ctx, &err)
 
-	r := &responder{Handler: h, op: op, merger: merger{byInstance: map[string]*instanceWork{}}}
-	// A notice can take all of Lead to get past Arrive.
-	r.merger.latestEvents.lasts = h.options.Lead + remember
-	r.stopping.limit, r.starting.limit = h.options.Concurrency, h.options.Concurrency
+	r := newResponder(h, op)
+	var receivers []*receiver
 	for _, source := range h.sources {
-		r.receivers = append(r.receivers, newReceiver(r, source))
+		receivers = append(receivers, newReceiver(r, source))
 	}
-	if !h.current.CompareAndSwap(nil, r) {
+	if !h.receivers.CompareAndSwap(nil, &receivers) {
 		return errclass.New("the handler is running already", false, belay.ErrConflict)
 	}
-	defer h.current.Store(nil)
+	defer h.receivers.Store(nil)
 	if err := h.checkEC2(ctx); err != nil {
 		return err
 	}
 
-	receivers, ctx := errgroup.WithContext(ctx)
-	for _, in := range r.receivers {
-		receivers.Go(func() error { return in.serve(ctx) })
+	serving, ctx := errgroup.WithContext(ctx)
+	for _, rc := range receivers {
+		serving.Go(func() error { return rc.serve(ctx) })
 	}
-	return receivers.Wait()
+	return serving.Wait()
 }
 
 // checkEC2 finds a missing permission now, and not when an instance depends on it.
@@ -146,12 +130,12 @@ func (h *Handler) checkEC2(ctx context.Context) error {
 // Health returns nil while Run is running and no source's last receive has failed.
 // It never waits.
 func (h *Handler) Health() error {
-	r := h.current.Load()
-	if r == nil {
+	receivers := h.receivers.Load()
+	if receivers == nil {
 		return errors.New("the handler is not running")
 	}
-	for _, in := range r.receivers {
-		if err := in.lastErr.Load(); err != nil && *err != nil {
+	for _, rc := range *receivers {
+		if err := rc.lastErr.Load(); err != nil && *err != nil {
 			return *err
 		}
 	}

@@ -53,42 +53,42 @@ type delivery struct {
 
 // take reports whether m is new. If it is being handled already, only its receipt
 // is kept, since the older one may no longer work.
-func (ls *inFlight) take(m Message) bool {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	if l, ok := ls.byID[m.identity()]; ok {
-		l.message.Receipt = m.Receipt
+func (fl *inFlight) take(m Message) bool {
+	fl.mu.Lock()
+	defer fl.mu.Unlock()
+	if d, ok := fl.byID[m.identity()]; ok {
+		d.message.Receipt = m.Receipt
 		return false
 	}
-	ls.byID[m.identity()] = &delivery{message: m, disposition: handling, due: time.Now().Add(ls.visibility / 3)}
+	fl.byID[m.identity()] = &delivery{message: m, disposition: handling, due: time.Now().Add(fl.visibility / 3)}
 	return true
 }
 
-func (ls *inFlight) dispose(m Message, f disposition) {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	if f == left {
-		delete(ls.byID, m.identity())
+func (fl *inFlight) dispose(m Message, how disposition) {
+	fl.mu.Lock()
+	defer fl.mu.Unlock()
+	if how == left {
+		delete(fl.byID, m.identity())
 		return
 	}
-	l := ls.byID[m.identity()]
-	l.disposition, l.due, l.disposed = f, time.Now(), time.Now()
+	d := fl.byID[m.identity()]
+	d.disposition, d.due, d.disposed = how, time.Now(), time.Now()
 }
 
 // maintain serves the messages until idle is closed, which says that all are disposed of. It
 // ignores the end of ctx, since work that is stopping still needs its message hidden.
-func (ls *inFlight) maintain(ctx context.Context, idle <-chan struct{}) {
+func (fl *inFlight) maintain(ctx context.Context, idle <-chan struct{}) {
 	ctx = context.WithoutCancel(ctx)
 	tick := time.NewTicker(flushInterval)
 	defer tick.Stop()
 	for {
 		select {
 		case <-tick.C:
-			ls.flush(ctx)
+			fl.flush(ctx)
 		case <-idle:
 			ctx, cancel := poll.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			for ls.flush(ctx) > 0 && poll.Sleep(ctx, flushInterval) {
+			for fl.flush(ctx) > 0 && poll.Sleep(ctx, flushInterval) {
 				continue
 			}
 			return
@@ -97,65 +97,65 @@ func (ls *inFlight) maintain(ctx context.Context, idle <-chan struct{}) {
 }
 
 // flush makes every call that is due, and returns how many messages remain.
-func (ls *inFlight) flush(ctx context.Context) int {
+func (fl *inFlight) flush(ctx context.Context) int {
 	var calls errgroup.Group
 	calls.SetLimit(flushCalls)
-	for f, messages := range ls.due() {
+	for how, messages := range fl.due() {
 		for batch := range slices.Chunk(messages, maxBatch) {
 			calls.Go(func() error {
-				ls.send(ctx, f, batch)
+				fl.send(ctx, how, batch)
 				return nil
 			})
 		}
 	}
 	_ = calls.Wait() // send reports its own errors
 
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	return len(ls.byID)
+	fl.mu.Lock()
+	defer fl.mu.Unlock()
+	return len(fl.byID)
 }
 
-func (ls *inFlight) due() map[disposition][]Message {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
+func (fl *inFlight) due() map[disposition][]Message {
+	fl.mu.Lock()
+	defer fl.mu.Unlock()
 	due, now := map[disposition][]Message{}, time.Now()
-	for _, l := range ls.byID {
-		if !l.due.After(now) {
-			due[l.disposition] = append(due[l.disposition], l.message)
+	for _, d := range fl.byID {
+		if !d.due.After(now) {
+			due[d.disposition] = append(due[d.disposition], d.message)
 		}
 	}
 	return due
 }
 
-func (ls *inFlight) send(ctx context.Context, f disposition, batch []Message) {
+func (fl *inFlight) send(ctx context.Context, how disposition, batch []Message) {
 	ctx, cancel := poll.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var err error
-	switch f {
+	switch how {
 	case deleted:
-		err = ls.source.Delete(ctx, batch)
+		err = fl.source.Delete(ctx, batch)
 	case parked:
-		err = ls.source.Hide(ctx, batch, outlastHook)
+		err = fl.source.Hide(ctx, batch, outlastHook)
 	case handling:
-		err = ls.source.Hide(ctx, batch, ls.visibility)
+		err = fl.source.Hide(ctx, batch, fl.visibility)
 	default:
-		err = ls.source.Hide(ctx, batch, 0)
+		err = fl.source.Hide(ctx, batch, 0)
 	}
 	if err != nil {
-		ls.op.Warn(ctx, "messages may be delivered again", err)
+		fl.op.Warn(ctx, "messages may be delivered again", err)
 	}
 
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
+	fl.mu.Lock()
+	defer fl.mu.Unlock()
 	for _, m := range batch {
-		l := ls.byID[m.identity()]
+		d := fl.byID[m.identity()]
 		switch {
-		case l == nil || l.disposition != f || l.message.Receipt != m.Receipt:
+		case d == nil || d.disposition != how || d.message.Receipt != m.Receipt:
 			// It moved on during the call, and is still due.
-		case f == handling && !belay.Retryable(err):
-			l.due = time.Now().Add(ls.visibility / 3)
-		case f != handling && (!belay.Retryable(err) || time.Since(l.disposed) > ls.visibility):
-			delete(ls.byID, m.identity())
+		case how == handling && !belay.Retryable(err):
+			d.due = time.Now().Add(fl.visibility / 3)
+		case how != handling && (!belay.Retryable(err) || time.Since(d.disposed) > fl.visibility):
+			delete(fl.byID, m.identity())
 		}
 	}
 }

@@ -6,18 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // MetadataAPI is the part of the instance metadata client that [NewMetadata] uses.
@@ -114,16 +114,12 @@ func (m *metadata) instanceID(ctx context.Context) (string, error) {
 
 // get returns a document, or nothing if there is none.
 func (m *metadata) get(ctx context.Context, path string) ([]byte, error) {
-	out, err := m.client.GetMetadata(ctx, &imds.GetMetadataInput{Path: path})
-	err = awserr.Wrap(awserr.Action("metadata "+path), err)
-	var reply *smithyhttp.ResponseError
-	if errors.As(err, &reply) {
-		switch reply.HTTPStatusCode() {
-		case http.StatusNotFound:
-			return nil, nil
-		case http.StatusUnauthorized, http.StatusForbidden:
-			return nil, errclass.Final(err, belay.ErrDenied)
-		}
+	// The client has a limit of its own, but only for a context that has none.
+	ctx, cancel := poll.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	out, err := awsreq.Write(ctx, awserr.Action("metadata "+path), m.client.GetMetadata, &imds.GetMetadataInput{Path: path})
+	if err = awserr.ByStatus(err); errors.Is(err, belay.ErrNotFound) {
+		return nil, nil
 	}
 	if err != nil || out == nil || out.Content == nil {
 		return nil, err
@@ -133,14 +129,11 @@ func (m *metadata) get(ctx context.Context, path string) ([]byte, error) {
 }
 
 func (m *metadata) readTargetState(n Notice, body []byte) ([]Notice, error) {
-	switch check.Name(string(body)) {
-	case "terminated":
-		n.Kind, n.Code, n.Group, n.Hook = KindTerminate, "EC2", m.group, m.hook
-		return []Notice{n}, nil
-	default:
-		// A warm pool's states don't say whether the instance is coming or going.
-		return nil, nil
+	if check.Name(string(body)) != "terminated" {
+		return nil, nil // a warm pool's states don't say whether the instance is coming or going
 	}
+	n.Kind, n.Code, n.Group, n.Hook = KindTerminate, "EC2", m.group, m.hook
+	return []Notice{n}, nil
 }
 
 func readSpot(base Notice, body []byte) ([]Notice, error) {

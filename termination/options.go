@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/aws/smithy-go/metrics"
@@ -73,8 +72,8 @@ func (o *Options) clean(scope Scope) error {
 		check.Default("LaunchTimeout", &o.LaunchTimeout, 15*time.Minute),
 		check.Default("Lead", &o.Lead, time.Hour),
 		check.Default("Visibility", &o.Visibility, 30*time.Second),
-		cleanResult("TimeoutResult", &o.TimeoutResult),
-		cleanResult("LaunchTimeoutResult", &o.LaunchTimeoutResult),
+		check.HookResult("TimeoutResult", &o.TimeoutResult),
+		check.HookResult("LaunchTimeoutResult", &o.LaunchTimeoutResult),
 	); err != nil {
 		return err
 	}
@@ -89,15 +88,42 @@ func (o *Options) clean(scope Scope) error {
 	return nil
 }
 
-// cleanResult accepts a result in any letter case, as a flag may give it.
-func cleanResult(field string, result *heartbeat.Result) error {
-	switch typed := heartbeat.Result(strings.ToUpper(strings.TrimSpace(string(*result)))); typed {
-	case heartbeat.Continue, heartbeat.Abandon:
-		*result = typed
-	case heartbeat.Leave, "LEAVE":
-		*result = heartbeat.Leave
-	default:
-		return errclass.Invalid(field, fmt.Sprintf("%q is not Continue, Abandon or Leave", *result))
+// discard is the disposition of a message that the handler has no more use for.
+func (o *Options) discard(remove bool) disposition {
+	if remove && !o.DryRun {
+		return deleted
 	}
-	return nil
+	return left
+}
+
+// deferred reports whether n is only to be handed over: SQS can't hold it for weeks.
+func (o *Options) deferred(n Notice) bool {
+	return n.Cancelled || (n.Kind == KindMaintenance && time.Until(n.Deadline) > o.Lead)
+}
+
+// lastChance is the time given to a notice that arrives after its deadline.
+const lastChance = time.Minute
+
+// timeout is how long the response to n may take from now.
+func (o *Options) timeout(n Notice) time.Duration {
+	switch remaining := time.Until(n.Deadline); {
+	case n.Kind == KindLaunch:
+		return o.LaunchTimeout
+	case o.deferred(n):
+		return lastChance
+	case n.Hook != "" || n.Deadline.IsZero():
+		return o.Timeout
+	case remaining <= 0:
+		return lastChance
+	default:
+		return remaining
+	}
+}
+
+// timeoutResult is how n's action ends once its time is up.
+func (o *Options) timeoutResult(n Notice) heartbeat.Result {
+	if n.Kind == KindLaunch {
+		return o.LaunchTimeoutResult
+	}
+	return o.TimeoutResult
 }

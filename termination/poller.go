@@ -2,12 +2,12 @@ package termination
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"time"
 
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/expiring"
 	"github.com/belay/belay/internal/poll"
 )
 
@@ -33,7 +33,7 @@ func NewPoller(list func(context.Context) ([]Message, error), opts ...func(*Poll
 	if list == nil {
 		invalid = errclass.Invalid("list function", "it is nil")
 	}
-	return &poller{interval: o.Interval, list: list, invalid: invalid, known: map[string]*listing{}}
+	return &poller{interval: o.Interval, list: list, invalid: invalid, known: expiring.NewMap[string, *listing](forgetAfter)}
 }
 
 type poller struct {
@@ -43,12 +43,12 @@ type poller struct {
 
 	mu    sync.Mutex
 	next  time.Time // of the next call to list
-	known map[string]*listing
+	known *expiring.Map[string, *listing]
 }
 
 // listing is what a queue would remember of a message.
 type listing struct {
-	first, last time.Time // when it was listed
+	first       time.Time // when it was first listed
 	hiddenUntil time.Time
 	deleted     bool
 }
@@ -67,12 +67,11 @@ func (p *poller) Receive(ctx context.Context, hide time.Duration) ([]Message, er
 	now := time.Now()
 	var due []Message
 	for _, m := range listed {
-		l := p.known[m.identity()]
-		if l == nil {
+		l, found := p.known.Get(m.identity())
+		if !found {
 			l = &listing{first: now}
-			p.known[m.identity()] = l
 		}
-		if l.last = now; l.deleted || l.hiddenUntil.After(now) {
+		if p.known.Set(m.identity(), l); l.deleted || l.hiddenUntil.After(now) {
 			continue
 		}
 		if l.hiddenUntil = now.Add(hide); m.Sent.IsZero() {
@@ -81,7 +80,7 @@ func (p *poller) Receive(ctx context.Context, hide time.Duration) ([]Message, er
 		due = append(due, m)
 	}
 	if err == nil {
-		maps.DeleteFunc(p.known, func(_ string, l *listing) bool { return now.Sub(l.last) > forgetAfter })
+		p.known.Expire(now, nil)
 	}
 	return due, err
 }
@@ -109,7 +108,7 @@ func (p *poller) change(messages []Message, apply func(*listing)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, m := range messages {
-		if l := p.known[m.identity()]; l != nil {
+		if l, found := p.known.Get(m.identity()); found {
 			apply(l)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 const (
@@ -75,13 +76,10 @@ type queue struct {
 }
 
 func (q *queue) Receive(ctx context.Context, hide time.Duration) ([]Message, error) {
-	// A connection that dies silently would otherwise hang for good.
-	ctx, cancel := poll.WithTimeout(ctx, 2*longPoll)
-	defer cancel()
 	if err := q.check(ctx); err != nil {
 		return nil, err
 	}
-	out, err := q.client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
+	out, err := awsreq.Write(ctx, actionReceive, q.client.ReceiveMessage, &sqs.ReceiveMessageInput{
 		QueueUrl:                    &q.url,
 		MaxNumberOfMessages:         maxBatch,
 		WaitTimeSeconds:             seconds(q.wait),
@@ -89,7 +87,7 @@ func (q *queue) Receive(ctx context.Context, hide time.Duration) ([]Message, err
 		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameSentTimestamp},
 	})
 	if err != nil || out == nil {
-		return nil, q.wrap(actionReceive, err)
+		return nil, q.wrap(err)
 	}
 	messages := make([]Message, len(out.Messages))
 	for i, raw := range out.Messages {
@@ -108,6 +106,8 @@ func (q *queue) check(ctx context.Context) error {
 	if q.invalid != nil || q.checked.Load() {
 		return q.invalid
 	}
+	ctx, cancel := poll.WithTimeout(ctx, 2*callTimeout)
+	defer cancel()
 	none := []Message{{Receipt: "belay-permission-check"}}
 	for _, err := range []error{q.Hide(ctx, none, 0), q.Delete(ctx, none)} {
 		if errors.Is(err, belay.ErrDenied) {
@@ -125,9 +125,9 @@ func (q *queue) Hide(ctx context.Context, messages []Message, d time.Duration) e
 			Id: aws.String(strconv.Itoa(i)), ReceiptHandle: &m.Receipt, VisibilityTimeout: seconds(d),
 		})
 	}
-	out, err := q.client.ChangeMessageVisibilityBatch(ctx, in)
+	out, err := awsreq.Write(ctx, actionHide, q.client.ChangeMessageVisibilityBatch, in)
 	if err != nil || out == nil {
-		return q.wrap(actionHide, err)
+		return q.wrap(err)
 	}
 	return partial(actionHide, out.Failed)
 }
@@ -137,18 +137,18 @@ func (q *queue) Delete(ctx context.Context, messages []Message) error {
 	for i, m := range messages {
 		in.Entries = append(in.Entries, types.DeleteMessageBatchRequestEntry{Id: aws.String(strconv.Itoa(i)), ReceiptHandle: &m.Receipt})
 	}
-	out, err := q.client.DeleteMessageBatch(ctx, in)
+	out, err := awsreq.Write(ctx, actionDelete, q.client.DeleteMessageBatch, in)
 	if err != nil || out == nil {
-		return q.wrap(actionDelete, err)
+		return q.wrap(err)
 	}
 	return partial(actionDelete, out.Failed)
 }
 
-func (q *queue) wrap(action awserr.Action, err error) error {
+func (q *queue) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("queue %s: %w", q.url, awserr.Wrap(action, err))
+	return fmt.Errorf("queue %s: %w", q.url, err)
 }
 
 // partial is the error of a batch that succeeded as a call. It is worth repeating

@@ -15,12 +15,12 @@ const extraReceivers = 7
 
 // receiver takes in one source's messages, and has each handled in a goroutine of its own.
 type receiver struct {
-	*responder
-	source   Source
-	inFlight *inFlight
-	extra    chan struct{} // holds a token for each extra receiver
-	busy     sync.WaitGroup
-	lastErr  atomic.Pointer[error] // of the last receive
+	responder *responder
+	source    Source
+	inFlight  *inFlight
+	extra     chan struct{} // holds a token for each extra receiver
+	busy      sync.WaitGroup
+	lastErr   atomic.Pointer[error] // of the last receive
 }
 
 func newReceiver(r *responder, source Source) *receiver {
@@ -31,33 +31,34 @@ func newReceiver(r *responder, source Source) *receiver {
 }
 
 // serve returns once ctx has ended and each message has been disposed of.
-func (in *receiver) serve(ctx context.Context) error {
+func (rc *receiver) serve(ctx context.Context) error {
 	idle := make(chan struct{})
-	var keeper sync.WaitGroup
-	keeper.Go(func() { in.inFlight.maintain(ctx, idle) })
-	defer keeper.Wait()
+	var upkeep sync.WaitGroup
+	upkeep.Go(func() { rc.inFlight.maintain(ctx, idle) })
+	defer upkeep.Wait()
 	defer close(idle)
-	defer in.busy.Wait()
-	return in.listen(ctx)
+	defer rc.busy.Wait()
+	return rc.listen(ctx)
 }
 
 // listen fails only if the source has never worked. After that, no trouble with
 // the source is a reason to drop the instances that are being held.
-func (in *receiver) listen(ctx context.Context) error {
+func (rc *receiver) listen(ctx context.Context) error {
 	pauses := poll.NewBackoff("receive", 500*time.Millisecond, 5*time.Second)
+	var credentials poll.Credentials
 	for worked := false; ctx.Err() == nil; {
-		n, err := in.receive(ctx)
-		if ctx.Err() != nil {
+		n, err := rc.receive(ctx)
+		if err = credentials.Check(err); ctx.Err() != nil {
 			break
 		}
-		in.lastErr.Store(&err)
+		rc.lastErr.Store(&err)
 		switch worked = worked || err == nil || n > 0; {
 		case err == nil:
 			pauses.Reset()
 		case !worked && !belay.Retryable(err):
 			return err
 		default:
-			in.op.Warn(ctx, "cannot receive", err)
+			rc.responder.op.Warn(ctx, "cannot receive", err)
 			poll.Sleep(ctx, pauses.Next())
 		}
 	}
@@ -65,44 +66,45 @@ func (in *receiver) listen(ctx context.Context) error {
 }
 
 // receive makes one call, starts on what it brings, and returns how much that was.
-func (in *receiver) receive(ctx context.Context) (int, error) {
-	messages, err := in.source.Receive(ctx, in.options.Visibility)
+func (rc *receiver) receive(ctx context.Context) (int, error) {
+	r := rc.responder
+	messages, err := rc.source.Receive(ctx, r.options.Visibility)
 	if len(messages) >= maxBatch {
-		in.addReceiver(ctx)
+		rc.addReceiver(ctx)
 	}
 	var fresh []Message
+	var notices []Notice
 	for _, m := range messages {
-		if in.inFlight.take(m) {
-			fresh = append(fresh, m)
-			// Before any of the batch is handled, since one message may cancel another.
-			for _, n := range m.Notices {
-				in.merger.supersede(n)
-			}
+		if rc.inFlight.take(m) {
+			fresh, notices = append(fresh, m), append(notices, m.Notices...)
 			if !m.Sent.IsZero() {
-				in.op.QueueDelay(ctx, time.Since(m.Sent))
+				r.op.QueueDelay(ctx, time.Since(m.Sent))
 			}
 		}
 	}
-	tags := &lookup{done: make(chan struct{})}
-	in.busy.Go(func() { in.lookUp(ctx, fresh, tags) })
+	// Before any of the batch is handled, since one message may cancel another.
+	for _, n := range notices {
+		r.merger.supersede(n)
+	}
+	tags := r.lookUpTags(ctx, notices, &rc.busy)
 	for _, m := range fresh {
-		in.busy.Go(func() { in.inFlight.dispose(m, in.handleMessage(ctx, m, tags)) })
+		rc.busy.Go(func() { rc.inFlight.dispose(m, r.dispatch(ctx, m, tags)) })
 	}
 	return len(messages), err
 }
 
 // addReceiver helps with a burst, so that an idle source costs one long poll at a time.
-func (in *receiver) addReceiver(ctx context.Context) {
+func (rc *receiver) addReceiver(ctx context.Context) {
 	select {
-	case in.extra <- struct{}{}:
+	case rc.extra <- struct{}{}:
 	default:
 		return
 	}
-	in.busy.Go(func() {
-		defer func() { <-in.extra }()
+	rc.busy.Go(func() {
+		defer func() { <-rc.extra }()
 		for ctx.Err() == nil {
 			// Trouble is for the first receiver to report and wait out.
-			if n, _ := in.receive(ctx); n < maxBatch {
+			if n, _ := rc.receive(ctx); n < maxBatch {
 				return
 			}
 		}

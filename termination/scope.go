@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/belay/belay/internal/awserr"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/idfilter"
+	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request/awsreq"
 )
 
 const (
@@ -98,13 +100,22 @@ func (s Scope) place(n Notice) placement {
 // tagsByID holds the tags of the instances that EC2 knows.
 type tagsByID map[string]map[string]string
 
+// tagLookup returns the tags of the instances that a batch of notices leaves undecided.
+type tagLookup func() (tagsByID, error)
+
 // errUnlisted leaves a notice to come again: EC2 is slow to list a new instance.
 var errUnlisted = errors.New("EC2 does not list the instance")
 
-// placeByTags decides what place left undecided.
-func (s Scope) placeByTags(n Notice, known tagsByID) (placement, error) {
+// locate decides by the instance's tags what place leaves undecided.
+func (s Scope) locate(n Notice, lookUp tagLookup) (placement, error) {
+	if place := s.place(n); place != undecided {
+		return place, nil
+	}
+	known, err := lookUp()
 	tags, listed := known[n.InstanceID]
 	switch {
+	case err != nil:
+		return undecided, err
 	case !listed && time.Since(n.Time) > longGone:
 		return forgotten, nil
 	case !listed:
@@ -122,15 +133,42 @@ func (s Scope) placeByTags(n Notice, known tagsByID) (placement, error) {
 	return ours, nil
 }
 
+// lookUpTags asks EC2 once for all the notices, in a goroutine of busy's. Only those that need tags wait for it.
+func (r *responder) lookUpTags(ctx context.Context, notices []Notice, busy *sync.WaitGroup) tagLookup {
+	var ids []string
+	for _, n := range notices {
+		if r.scope.place(n) == undecided {
+			ids = append(ids, n.InstanceID)
+		}
+	}
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	var known tagsByID
+	var err error
+	answered := make(chan struct{})
+	busy.Go(func() {
+		defer close(answered)
+		ctx, cancel := poll.WithTimeout(ctx, r.options.Visibility)
+		defer cancel()
+		err = poll.Retry(ctx, r.op, func(ctx context.Context) (err error) {
+			known, err = describeTags(ctx, r.options.EC2, ids)
+			return err
+		})
+	})
+	return func() (tagsByID, error) {
+		<-answered
+		return known, err
+	}
+}
+
 // describeTags leaves out the instances that EC2 does not know.
 func describeTags(ctx context.Context, client EC2API, ids []string) (tagsByID, error) {
 	known := tagsByID{}
 	return known, idfilter.Each(ids, func(filter types.Filter) error {
-		pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{Filters: []types.Filter{filter}})
-		for pages.HasMorePages() {
-			page, err := pages.NextPage(ctx)
+		return awsreq.Pages(func(token *string) (*string, error) {
+			in := &ec2.DescribeInstancesInput{Filters: []types.Filter{filter}, NextToken: token}
+			page, err := awsreq.Read(ctx, "ec2:DescribeInstances", client.DescribeInstances, in)
 			if err != nil {
-				return awserr.Wrap("ec2:DescribeInstances", err)
+				return nil, err
 			}
 			for _, reservation := range page.Reservations {
 				for _, instance := range reservation.Instances {
@@ -141,7 +179,7 @@ func describeTags(ctx context.Context, client EC2API, ids []string) (tagsByID, e
 					known[aws.ToString(instance.InstanceId)] = tags
 				}
 			}
-		}
-		return nil
+			return page.NextToken, nil
+		})
 	})
 }

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/belay/belay/internal/errclass"
 )
 
-// urgent is how near a deadline must be for its work to displace other work, and
-// how much more time that other work must have.
+// urgent is how near a deadline must be for its work to displace another instance's,
+// and how much more time that other work must have.
 const urgent = 5 * time.Minute
 
 var errDisplaced = errors.New("displaced by more urgent work")
@@ -18,12 +21,19 @@ var errDisplaced = errors.New("displaced by more urgent work")
 // slots bounds how much work runs at once, and starts the most urgent first.
 type slots struct {
 	limit int
+	// Work whose deadline is within horizon displaces work that has over margin more.
+	horizon, margin time.Duration
 
 	mu      sync.Mutex
 	tickets int
 	running []*ticket
 	waiting []*ticket // earliest deadline first
 }
+
+func newSlots(limit int) *slots { return &slots{limit: limit, horizon: urgent, margin: urgent} }
+
+// newTurn returns one slot, which any earlier deadline takes over at once.
+func newTurn() *slots { return &slots{limit: 1, horizon: math.MaxInt64} }
 
 type ticket struct {
 	deadline  time.Time
@@ -45,14 +55,12 @@ func (s *slots) do(ctx context.Context, work func(context.Context) error) error 
 		t := &ticket{admitted: make(chan struct{}), stop: stop}
 		t.deadline, _ = ctx.Deadline()
 		s.enter(t)
-		s.wait(turn, t)
-		err := turn.Err()
+		err := s.wait(turn, t)
 		if err == nil {
 			err = work(turn)
 		}
-		displaced := s.leave(t)
-		stop(nil)
-		if err == nil || !displaced {
+		s.leave(t)
+		if stop(nil); err == nil || ctx.Err() != nil || !errors.Is(context.Cause(turn), errDisplaced) {
 			return err
 		}
 	}
@@ -69,19 +77,19 @@ func (s *slots) enter(t *ticket) {
 }
 
 // wait returns once t is admitted or ctx ends. It makes room once t is urgent.
-func (s *slots) wait(ctx context.Context, t *ticket) {
-	becomesUrgent := time.NewTimer(time.Until(t.deadline) - urgent)
+func (s *slots) wait(ctx context.Context, t *ticket) error {
+	becomesUrgent := time.NewTimer(time.Until(t.deadline.Add(-s.horizon)))
 	defer becomesUrgent.Stop()
-	for {
+	for ctx.Err() == nil {
 		select {
 		case <-t.admitted:
-			return
+			return ctx.Err()
 		case <-ctx.Done():
-			return
 		case <-becomesUrgent.C:
 			s.displaceFor(t)
 		}
 	}
+	return errclass.Stopped(ctx, nil)
 }
 
 // displaceFor stops the work that has the most time, if t still waits and has much less.
@@ -93,7 +101,7 @@ func (s *slots) displaceFor(t *ticket) {
 		return
 	}
 	var latest *ticket
-	after := t.deadline.Add(urgent)
+	after := t.deadline.Add(s.margin)
 	for _, r := range s.running {
 		if !r.displaced && r.deadline.After(after) {
 			latest, after = r, r.deadline
@@ -105,7 +113,7 @@ func (s *slots) displaceFor(t *ticket) {
 	}
 }
 
-func (s *slots) leave(t *ticket) (displaced bool) {
+func (s *slots) leave(t *ticket) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if i, waiting := slices.BinarySearchFunc(s.waiting, t, byUrgency); waiting {
@@ -113,7 +121,6 @@ func (s *slots) leave(t *ticket) (displaced bool) {
 	}
 	s.running = slices.DeleteFunc(s.running, func(r *ticket) bool { return r == t })
 	s.admit()
-	return t.displaced
 }
 
 func (s *slots) admit() {

@@ -2,9 +2,8 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/drain"
@@ -12,9 +11,61 @@ import (
 	"github.com/belay/belay/termination"
 )
 
-// drainOptions returns the options for a notice's cordon and drain.
-func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termination.Notice) (func(*drain.DrainOptions), error) {
-	o, action := new(drain.DrainOptions), h.options.Actions[n.Kind]
+// The owners of cordons that can be lifted again. They are stored on Nodes, as digests.
+const (
+	keyNotice      = "belay/termination"
+	keyMaintenance = "belay/termination/maintenance"
+)
+
+func (r response) cordon(ctx context.Context) error {
+	options, err := r.drainOptions(ctx)
+	if err != nil {
+		return err
+	}
+	switch _, err := r.drainer.Cordon(ctx, r.node.Name, options); {
+	case err == nil:
+		r.notify(ctx, ReasonCordoned, nil)
+	case r.action == ActionCordon && errors.Is(err, belay.ErrConflict) && foreignCordon(drain.ReadMark(r.node)):
+		r.report(ctx, termination.StepSkip, "its node is cordoned by another owner", nil)
+	default:
+		return err
+	}
+	return nil
+}
+
+func (r response) drain(ctx context.Context) error {
+	options, err := r.drainOptions(ctx)
+	if err != nil {
+		return err
+	}
+	draining, stop := r.untilWithdrawn(ctx)
+	defer stop()
+	switch _, err = r.drainer.Drain(draining, r.node.Name, options); {
+	case err == nil:
+		r.notify(ctx, ReasonDrained, nil)
+	case errors.Is(context.Cause(draining), termination.SkipWork):
+		return termination.SkipWork
+	case errors.Is(ctx.Err(), context.Canceled),
+		errors.Is(err, drain.ErrNotCordoned) && (recorded(r.notice) || drain.ReadMark(r.node).HasKey(keyMaintenance)):
+		// It has not failed if it was interrupted, or a maintenance cordon was lifted.
+	default:
+		r.notify(ctx, ReasonDrainFailed, err)
+	}
+	return err
+}
+
+// uncordon lifts the cordon that has the given key, if there is a Node and it has that.
+func (r response) uncordon(ctx context.Context, key string) error {
+	if m := drain.ReadMark(r.node); !m.HasKey(key) || m.Doomed {
+		return nil
+	}
+	_, err := r.drainer.Uncordon(ctx, r.node.Name, func(o *drain.DrainOptions) { r.pin(o, key) })
+	return err
+}
+
+// drainOptions returns the options for the cordon and the drain.
+func (r response) drainOptions(ctx context.Context) (func(*drain.DrainOptions), error) {
+	o, n, action := new(drain.DrainOptions), r.notice, r.action
 	end, _ := ctx.Deadline()
 	o.Timeout = max(time.Until(end), time.Second)
 	o.AllowUnmanaged, o.AllowEmptyDir = true, true
@@ -28,26 +79,26 @@ func (h *Handler) drainOptions(ctx context.Context, node *corev1.Node, n termina
 	case n.Kind != termination.KindMaintenance: // which may begin long after its time
 		o.Deadline, o.SkipTerminatingAfter = end, time.Second
 	}
-	if h.options.Drain != nil {
-		h.options.Drain(n, o)
+	if r.options.Drain != nil {
+		r.options.Drain(n, o)
 	}
-	if o.DryRun && !h.options.DryRun {
+	if o.DryRun && !r.options.DryRun {
 		return nil, errclass.Invalid("Drain", "it sets DryRun, but only the whole handler can be a dry run")
 	}
 	if action == ActionCordon && !o.ExcludeFromLoadBalancers {
 		o.LoadBalancerDelay = 0 // it was meant for drains, and is invalid without the label
 	}
 
-	key, doomed := cordonOwner(drain.ReadMark(node), n, action)
-	h.pin(o, node, key)
+	key, doomed := cordonOwner(drain.ReadMark(r.node), n, action)
+	r.pin(o, key)
 	o.Doomed, o.KeepOnFailure, o.ExpireAfter = doomed, true, 0
 	return func(set *drain.DrainOptions) { *set = *o }, nil
 }
 
 // pin says which Node is meant, since a new instance can inherit its name.
-func (h *Handler) pin(o *drain.DrainOptions, node *corev1.Node, key string) {
-	o.UID, o.ProviderID, o.Key = node.UID, node.Spec.ProviderID, key
-	o.DryRun, o.OnEvent = h.options.DryRun, h.onEvent
+func (r response) pin(o *drain.DrainOptions, key string) {
+	o.UID, o.ProviderID, o.Key = r.node.UID, r.node.Spec.ProviderID, key
+	o.DryRun, o.OnEvent = r.options.DryRun, r.onEvent
 }
 
 // cordonOwner says whose a notice's cordon is. A doomed node's takes over any other and

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
@@ -14,6 +13,7 @@ import (
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/request/kubereq"
 	"github.com/belay/belay/termination"
 )
 
@@ -23,11 +23,10 @@ type Handler struct {
 	client   kubernetes.Interface
 	options  Options
 	observer observe.Observer
+	onEvent  func(belay.Event) // calls OnEvent, one at a time
 	notices  *termination.Handler
 	drainer  *drain.Manager
 	nodes    *nodes
-
-	reporting sync.Mutex // makes calls to OnEvent one at a time
 }
 
 // New returns a handler, or an error that matches [belay.ErrInvalid]. It makes no
@@ -43,8 +42,10 @@ func New(client kubernetes.Interface, source termination.Source, scope terminati
 	if err := o.clean(); err != nil {
 		return nil, err
 	}
+	client, observer := kubereq.Client(client), observe.New(o.Logger, o.MeterProvider, o.TracerProvider)
 	h := &Handler{
-		client: client, options: o, observer: observe.New(o.Logger, o.MeterProvider, o.TracerProvider), nodes: newNodes(client, o.NodeName),
+		client: client, options: o, nodes: newNodes(client, o.NodeName),
+		observer: observer, onEvent: observer.Reporter("", belay.Resource{}, o.OnEvent).Forward,
 		drainer: drain.New(client, func(d *drain.Options) {
 			d.Logger, d.MeterProvider, d.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
 		}),
@@ -79,11 +80,3 @@ func (h *Handler) Run(ctx context.Context) error {
 
 // Health is [termination.Handler.Health], and also needs the watch on Nodes to be open.
 func (h *Handler) Health() error { return cmp.Or(h.notices.Health(), h.nodes.health()) }
-
-func (h *Handler) onEvent(e belay.Event) {
-	if h.options.OnEvent != nil {
-		h.reporting.Lock()
-		defer h.reporting.Unlock()
-		h.options.OnEvent(e)
-	}
-}

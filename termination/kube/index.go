@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/kubenode"
 )
 
 // unidentified is where an index keeps the Nodes that have no provider ID.
@@ -50,7 +51,7 @@ func trim(node *corev1.Node) *corev1.Node {
 		},
 		Spec: corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable},
 	}
-	if ready(node) {
+	if kubenode.Ready(node) {
 		kept.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	}
 	return kept

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,12 +9,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay/drain"
-	"github.com/belay/belay/internal/kubeerr"
-	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/termination"
 )
 
@@ -52,33 +48,33 @@ func (m Maintenance) is(n termination.Notice) bool {
 }
 
 // withinLead reports whether the event is a reason for its Node to be cordoned.
-func (h *Handler) withinLead(m Maintenance) bool {
-	return m.State != MaintenanceCancelled && time.Until(m.Start) <= h.options.Lead
+func (m Maintenance) withinLead(lead time.Duration) bool {
+	return m.State != MaintenanceCancelled && time.Until(m.Start) <= lead
 }
 
 // pending reports whether the event is still to be acted on.
-func (h *Handler) pending(m Maintenance) bool {
-	return m.State == MaintenanceScheduled && h.withinLead(m)
+func (m Maintenance) pending(lead time.Duration) bool {
+	return m.State == MaintenanceScheduled && m.withinLead(lead)
 }
 
-// withdrawn reports whether n is from a record that has been cancelled, moved or
-// removed, or is past its window.
-func (h *Handler) withdrawn(node *corev1.Node, n termination.Notice) bool {
-	stands := func(m Maintenance) bool { return m.is(n) && h.withinLead(m) && m.age() < window }
-	return recorded(n) && !slices.ContainsFunc(readSchedule(node).events, stands)
+// withdrawn reports whether the notice is from a record that has been cancelled, moved or
+// removed on node, or is past its window.
+func (r response) withdrawn(node *corev1.Node) bool {
+	stands := func(m Maintenance) bool { return m.is(r.notice) && m.withinLead(r.options.Lead) && m.age() < window }
+	return recorded(r.notice) && !slices.ContainsFunc(readSchedule(node).events, stands)
 }
 
-// untilWithdrawn returns a context that ends with the cause SkipWork once n is
+// untilWithdrawn returns a context that ends with the cause SkipWork once the notice is
 // withdrawn. Lifting the cordon would stop a drain too, but it may be another notice's.
-func (h *Handler) untilWithdrawn(ctx context.Context, n termination.Notice) (_ context.Context, stop func()) {
-	if !recorded(n) {
+func (r response) untilWithdrawn(ctx context.Context) (_ context.Context, stop func()) {
+	if !recorded(r.notice) {
 		return ctx, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		off := func(node *corev1.Node, _ bool) bool { return node != nil && h.withdrawn(node, n) }
-		if h.nodes.await(ctx, n.InstanceID, off) != nil {
+		off := func(node *corev1.Node, _ bool) bool { return node != nil && r.withdrawn(node) }
+		if r.nodes.await(ctx, r.notice.InstanceID, off) != nil {
 			cancel(termination.SkipWork)
 		}
 	})
@@ -86,13 +82,13 @@ func (h *Handler) untilWithdrawn(ctx context.Context, n termination.Notice) (_ c
 }
 
 // cordonIsObsolete reports whether the Node is cordoned for maintenance that is not coming.
-func (h *Handler) cordonIsObsolete(node *corev1.Node) bool {
+func cordonIsObsolete(node *corev1.Node, lead time.Duration) bool {
 	cordon, s := drain.ReadMark(node), readSchedule(node)
 	// An event whose window had ended before the cordon is no reason for it, closed or not, if
 	// one that is off can be. The time alone won't do, since adding a label renews it.
-	off := slices.ContainsFunc(s.events, func(m Maintenance) bool { return !h.withinLead(m) })
+	off := slices.ContainsFunc(s.events, func(m Maintenance) bool { return !m.withinLead(lead) })
 	needs := func(m Maintenance) bool {
-		return h.withinLead(m) && (!off || m.age()-window <= time.Since(cordon.Since))
+		return m.withinLead(lead) && (!off || m.age()-window <= time.Since(cordon.Since))
 	}
 	return cordon.HasKey(keyMaintenance) && !cordon.Doomed && s.err == nil && !slices.ContainsFunc(s.events, needs)
 }
@@ -108,12 +104,12 @@ func (h *Handler) dueMaintenance(context.Context) (messages []termination.Messag
 			messages = append(messages, termination.Message{ID: "on node " + node.Name, Err: s.err})
 		}
 		for _, m := range s.events {
-			if h.pending(m) && m.age() < window {
+			if m.pending(h.options.Lead) && m.age() < window {
 				id := fmt.Sprint(node.UID, " ", m.mark())
 				messages = append(messages, termination.Message{ID: id, Notices: []termination.Notice{m.notice(instance)}})
 			}
 		}
-		if h.cordonIsObsolete(node) {
+		if cordonIsObsolete(node, h.options.Lead) {
 			off := termination.Notice{Kind: termination.KindMaintenance, InstanceID: instance, ID: recordedPrefix, Time: time.Now(), Cancelled: true}
 			messages = append(messages, termination.Message{ID: node.Name + " " + node.ResourceVersion, Notices: []termination.Notice{off}})
 		}
@@ -121,10 +117,10 @@ func (h *Handler) dueMaintenance(context.Context) (messages []termination.Messag
 	return messages, nil
 }
 
-// record writes a notice from AWS on the Node, unless that has a newer one of the event.
-func (h *Handler) record(ctx context.Context, node *corev1.Node, n termination.Notice) error {
-	latest := newMaintenance(n)
-	changed, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
+// recordMaintenance writes a notice from AWS on the Node, unless that has a newer one of the event.
+func (r response) recordMaintenance(ctx context.Context) error {
+	latest := newMaintenance(r.notice)
+	changed, err := r.editSchedule(ctx, func(events []Maintenance) []Maintenance {
 		i := slices.IndexFunc(events, func(m Maintenance) bool { return m.event == latest.event })
 		switch {
 		case i < 0:
@@ -136,10 +132,10 @@ func (h *Handler) record(ctx context.Context, node *corev1.Node, n termination.N
 		return events
 	})
 	switch {
-	case changed && n.Cancelled:
-		h.notify(ctx, node, n, ReasonMaintenanceCancelled, nil)
+	case changed && r.notice.Cancelled:
+		r.notify(ctx, ReasonMaintenanceCancelled, nil)
 	case changed:
-		h.notify(ctx, node, n, ReasonMaintenanceScheduled, nil)
+		r.notify(ctx, ReasonMaintenanceScheduled, nil)
 	}
 	return err
 }
@@ -154,15 +150,15 @@ func (m Maintenance) supersedes(old Maintenance) bool {
 	return !m.Start.Equal(old.Start) && !m.Issued.Before(old.Issued)
 }
 
-// markDone keeps a restart from acting again on the pending events that are done,
+// markHandled keeps a restart from acting again on the pending events that are done,
 // after a person has uncordoned the Node. With none, it makes no request.
-func (h *Handler) markDone(ctx context.Context, node *corev1.Node, instance string, done func(Maintenance) bool) error {
-	handled := func(m Maintenance) bool { return h.pending(m) && done(m) }
-	// An event may have been recorded since node was read.
-	if seen, _ := h.nodes.lastSeen(instance); seen == nil || !slices.ContainsFunc(readSchedule(seen).events, handled) {
+func (r response) markHandled(ctx context.Context, done func(Maintenance) bool) error {
+	handled := func(m Maintenance) bool { return m.pending(r.options.Lead) && done(m) }
+	// An event may have been recorded since the Node was found.
+	if seen, _ := r.nodes.lastSeen(r.notice.InstanceID); seen == nil || !slices.ContainsFunc(readSchedule(seen).events, handled) {
 		return nil
 	}
-	_, err := h.editSchedule(ctx, node, func(events []Maintenance) []Maintenance {
+	_, err := r.editSchedule(ctx, func(events []Maintenance) []Maintenance {
 		for i, m := range events {
 			if handled(m) {
 				events[i].State = MaintenanceHandled
@@ -174,36 +170,29 @@ func (h *Handler) markDone(ctx context.Context, node *corev1.Node, instance stri
 }
 
 // liftMaintenanceCordon takes back the cordon of maintenance that is not coming.
-func (h *Handler) liftMaintenanceCordon(ctx context.Context, node *corev1.Node, n termination.Notice) error {
-	if !h.cordonIsObsolete(node) {
+func (r response) liftMaintenanceCordon(ctx context.Context) error {
+	if !cordonIsObsolete(r.node, r.options.Lead) {
 		return nil
 	}
-	err := h.uncordon(ctx, node, keyMaintenance)
+	err := r.uncordon(ctx, keyMaintenance)
 	if err == nil {
-		h.notify(ctx, node, n, ReasonUncordoned, nil)
+		r.notify(ctx, ReasonUncordoned, nil)
 	}
 	return err
 }
 
 // editSchedule changes the live record in one conditional patch. The handler retries a conflict.
-func (h *Handler) editSchedule(ctx context.Context, seen *corev1.Node, edit func([]Maintenance) []Maintenance) (changed bool, _ error) {
-	node, err := h.client.CoreV1().Nodes().Get(ctx, seen.Name, metav1.GetOptions{})
-	switch {
-	case err != nil:
-		return false, kubeerr.Wrap("get nodes", err)
-	case node.UID != seen.UID:
-		return false, fmt.Errorf("node %s: %w", node.Name, drain.ErrReplaced)
+func (r response) editSchedule(ctx context.Context, edit func([]Maintenance) []Maintenance) (changed bool, _ error) {
+	node, err := kubenode.Get(ctx, r.client, kubenode.RefTo(r.node))
+	if err != nil {
+		return false, err
 	}
 	s := readSchedule(node)
 	before := s.String()
-	if s.events = edit(s.events); s.String() == before || h.options.DryRun {
-		return s.String() != before, nil
+	s.events = edit(s.events)
+	after := s.String()
+	if after != before && !r.options.DryRun {
+		_, err = kubenode.Patch{Annotations: map[string]*string{opMaintenance.Annotation(): &after}}.Apply(ctx, r.client, node)
 	}
-	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-		ResourceVersion: node.ResourceVersion, Annotations: map[string]string{opMaintenance.Annotation(): s.String()},
-	}})
-	if err == nil {
-		_, err = h.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: mark.FieldManager})
-	}
-	return err == nil, kubeerr.Wrap("patch nodes", err)
+	return after != before && err == nil, err
 }

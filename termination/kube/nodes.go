@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,9 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/kubewatch"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
+	"github.com/belay/belay/internal/request"
 )
 
 // nodes finds Nodes by instance id, which the API server can't select on.
@@ -37,7 +38,7 @@ func newNodes(client kubernetes.Interface, only string) *nodes {
 	}
 	return &nodes{
 		watched:    kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), selector),
-		all:        kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), metav1.ListOptions{}),
+		all:        kubenode.All(client),
 		byInstance: index{}, changed: make(chan struct{}), watchErr: errors.New("nodes have not been listed yet"),
 	}
 }
@@ -112,9 +113,11 @@ func (ns *nodes) await(ctx context.Context, instance string, until func(node *co
 	}
 }
 
-func isCurrent(_ *corev1.Node, current bool) bool  { return current }
-func exists(node *corev1.Node, _ bool) bool        { return node != nil }
-func isReady(node *corev1.Node, current bool) bool { return current && node != nil && ready(node) }
+func isCurrent(_ *corev1.Node, current bool) bool { return current }
+func exists(node *corev1.Node, _ bool) bool       { return node != nil }
+func isReady(node *corev1.Node, current bool) bool {
+	return current && node != nil && kubenode.Ready(node)
+}
 
 // find returns the instance's Node, after waiting up to grace for one to appear.
 // Nil with no error is proof that there is none.
@@ -126,7 +129,7 @@ func (ns *nodes) find(ctx context.Context, instance string, grace time.Duration)
 	}
 	// The watch may be behind, or narrowed to one Node. A burst shares one listing.
 	listed, err, _ := ns.listing.Do("", func() (any, error) {
-		ctx, cancel := poll.WithTimeout(ctx, 30*time.Second)
+		ctx, cancel := poll.WithTimeout(ctx, request.Timeout)
 		defer cancel()
 		all, _, err := ns.all.List(ctx)
 		return newIndex(all), err
@@ -148,10 +151,4 @@ func (ns *nodes) matching(test func(*corev1.Node) bool) map[string]*corev1.Node 
 		}
 	}
 	return found
-}
-
-func ready(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 }

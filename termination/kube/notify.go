@@ -3,17 +3,13 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
-	"github.com/belay/belay/internal/kubeerr"
-	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/kubeevent"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/termination"
 )
@@ -86,41 +82,30 @@ func (n *Notification) UnmarshalJSON(data []byte) error {
 }
 
 // notify never fails a notice. It goes on after ctx has ended, as when a drain runs out of time.
-func (h *Handler) notify(ctx context.Context, node *corev1.Node, notice termination.Notice, reason Reason, cause error) {
-	n := Notification{Reason: reason, Node: node.Name, Notice: notice, Err: cause, DryRun: h.options.DryRun}
+func (r response) notify(ctx context.Context, reason Reason, cause error) {
+	n := Notification{Reason: reason, Node: r.node.Name, Notice: r.notice, Err: cause, DryRun: r.options.DryRun}
 	ctx = context.WithoutCancel(ctx)
-	op := h.observer.Reporter("report on node", belay.Resource{Kind: belay.KindNode, ID: node.Name}, h.onEvent)
+	op := r.observer.Reporter("report on node", belay.Resource{Kind: belay.KindNode, ID: n.Node}, r.onEvent)
 	op.Emit(ctx, belay.Event{Step: StepNotify, Message: n.String(), Detail: n})
-	if err := h.recordEvent(ctx, node, n); err != nil {
-		op.Warn(ctx, "cannot record an Event", err)
+	if !n.DryRun {
+		event := kubeevent.Event{
+			Node: kubenode.RefTo(r.node), Instance: r.notice.InstanceID, Key: fmt.Sprint(r.notice.Kind, r.notice.ID, r.notice.Deadline.Unix()),
+			Reason: string(reason), Message: n.String(), Warning: cause != nil,
+		}
+		if err := event.Post(ctx, r.client); err != nil {
+			op.Warn(ctx, "cannot record an Event", err)
+		}
 	}
-	if h.options.Notify != nil {
+	if r.options.Notify != nil {
 		ctx, cancel := poll.WithTimeout(ctx, notifyTimeout)
 		defer cancel()
-		h.options.Notify(ctx, n)
+		r.options.Notify(ctx, n)
 	}
 }
 
-func (h *Handler) recordEvent(ctx context.Context, node *corev1.Node, n Notification) error {
-	if n.DryRun {
-		return nil
-	}
-	// The name is the same for each retry and each replica, which so make one Event.
-	identity := fmt.Sprint(node.UID, n.Reason, n.Notice.Kind, n.Notice.ID, n.Notice.Deadline.Unix())
-	event := &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: n.Notice.InstanceID + "." + mark.Digest(identity)},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
-		Reason:         string(n.Reason), Message: fmt.Sprintf("%.1000s", n), Type: corev1.EventTypeNormal,
-		Source: corev1.EventSource{Component: "belay"}, FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Count: 1,
-	}
-	if n.Err != nil {
-		event.Type = corev1.EventTypeWarning
-	}
-	ctx, cancel := poll.WithTimeout(ctx, notifyTimeout)
-	defer cancel()
-	_, err := h.client.CoreV1().Events(metav1.NamespaceDefault).Create(ctx, event, metav1.CreateOptions{})
-	if err = kubeerr.Wrap("create events", err); errors.Is(err, belay.ErrExists) {
-		return nil
-	}
-	return err
+// report says why the notice leads to nothing.
+func (r response) report(ctx context.Context, step belay.Step, message string, err error) {
+	instance := belay.Resource{Kind: belay.KindInstance, Scope: r.notice.Group, ID: r.notice.InstanceID}
+	op := r.observer.Reporter("find node of instance", instance, r.onEvent)
+	op.Emit(ctx, belay.Event{Step: step, Message: message, Err: err, Detail: r.notice})
 }

@@ -1,0 +1,32 @@
+package poll
+
+import (
+	"context"
+	"errors"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/observe"
+)
+
+// Persist is [Retry] for a caller that would lose an instance by giving up. It takes
+// the caller's pauses, and retries every error for which final does not hold, even a
+// denial or credentials that stay expired.
+func Persist(ctx context.Context, op *observe.Op, pauses *Backoff, final func(error) bool, call func(context.Context) error) error {
+	var last error
+	for ctx.Err() == nil {
+		switch err := call(ctx); {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+			// Cut short by the context: this says less than the error before it.
+		case final(err):
+			return err
+		default:
+			last = err
+			op.Emit(ctx, belay.Event{Step: belay.StepRetry, Message: "will try again", Err: err})
+			Sleep(ctx, pauses.Next())
+		}
+	}
+	return errclass.Stopped(ctx, last)
+}

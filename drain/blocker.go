@@ -75,7 +75,6 @@ func overlap(pdbs []*pdb) *Blocker {
 	for _, g := range pdbs {
 		budgets = append(budgets, g.numbers())
 	}
-	slices.SortFunc(budgets, func(a, b Budget) int { return strings.Compare(a.Name, b.Name) })
 	return &Blocker{Reason: BlockedOverlap, Budgets: budgets, Message: "more than one budget selects it: " + summary(budgets, ", ")}
 }
 

@@ -1,6 +1,8 @@
 package drain
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -130,6 +132,7 @@ func (s pdbSet) covering(p *trackedPod) (pdbs []*pdb) {
 			pdbs = append(pdbs, g)
 		}
 	}
+	slices.SortFunc(pdbs, func(a, b *pdb) int { return strings.Compare(a.key.Name, b.key.Name) })
 	if len(pdbs) == 1 && pdbs[0].exempts(p.pod) {
 		return nil
 	}

@@ -21,7 +21,7 @@ type scenario struct {
 }
 
 func scenarios() []scenario {
-	return slices.Concat(evictionScenarios(), apiScenarios(), drainScenarios())
+	return slices.Concat(evictionScenarios(), apiScenarios(), drainScenarios(), schedulerScenarios())
 }
 
 func TestConformanceOfSimulator(t *testing.T) {

@@ -36,12 +36,12 @@ type kubelet struct {
 
 	mu                  sync.Mutex
 	readyTime, stopTime time.Duration
-	dead                map[string]bool
+	dead, crashing      map[string]bool // by node
 }
 
 func startKubelet(tb testing.TB, client kubernetes.Interface) *kubelet {
 	tb.Helper()
-	k := &kubelet{tb: tb, client: client, dead: map[string]bool{}}
+	k := &kubelet{tb: tb, client: client, dead: map[string]bool{}, crashing: map[string]bool{}}
 	factory := informers.NewSharedInformerFactory(client, 0)
 	_, err := factory.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(pod any) { k.podChanged(&corev1.Pod{}, pod.(*corev1.Pod)) },
@@ -65,6 +65,13 @@ func (cp *ControlPlane) SetTimes(ready, stop time.Duration) {
 	k.readyTime, k.stopTime = ready, stop
 }
 
+// CrashPodsOn puts every pod that starts on a node from now on into CrashLoopBackOff.
+func (cp *ControlPlane) CrashPodsOn(node string) {
+	cp.kubelet.mu.Lock()
+	defer cp.kubelet.mu.Unlock()
+	cp.kubelet.crashing[node] = true
+}
+
 // StopKubelet kills a node's kubelet for good. The Node and its pods stop being
 // Ready, and a pod that is deleted gracefully stays Terminating.
 func (cp *ControlPlane) StopKubelet(tb testing.TB, node string) {
@@ -85,13 +92,16 @@ func (cp *ControlPlane) StopKubelet(tb testing.TB, node string) {
 
 func (k *kubelet) podChanged(old, pod *corev1.Pod) {
 	k.mu.Lock()
-	readyTime, stopTime := k.readyTime, k.stopTime
+	readyTime, stopTime, crashing := k.readyTime, k.stopTime, k.crashing[pod.Spec.NodeName]
 	k.mu.Unlock()
 	duration := func(annotation string, otherwise time.Duration) time.Duration {
 		d, _ := time.ParseDuration(pod.Annotations[annotation]) // zero if it is absent
 		return cmp.Or(d, otherwise)
 	}
 	state := cluster.PodState(pod.Annotations[stateAnnotation])
+	if crashing {
+		state = cluster.CrashLooping
+	}
 	isNew := old.UID != pod.UID || old.Spec.NodeName == ""
 
 	switch left := grace(pod); {
@@ -134,19 +144,22 @@ func (k *kubelet) later(d time.Duration, pod *corev1.Pod, act func(context.Conte
 }
 
 func (k *kubelet) report(ctx context.Context, pod *corev1.Pod, state cluster.PodState) error {
-	phase, ready := corev1.PodRunning, corev1.ConditionFalse
+	phase, ready, container := corev1.PodRunning, corev1.ConditionFalse, `{"running":{}}`
 	switch state {
 	case cluster.Ready:
 		ready = corev1.ConditionTrue
 	case cluster.Pending:
-		phase = corev1.PodPending
+		phase, container = corev1.PodPending, `{"waiting":{"reason":"ImagePullBackOff"}}`
 	case cluster.Succeeded:
-		phase = corev1.PodSucceeded
+		phase, container = corev1.PodSucceeded, `{"terminated":{"reason":"Completed"}}`
 	case cluster.Failed:
-		phase = corev1.PodFailed
-	case cluster.Unready, cluster.CrashLooping:
+		phase, container = corev1.PodFailed, `{"terminated":{"reason":"Error","exitCode":1}}`
+	case cluster.CrashLooping:
+		container = `{"waiting":{"reason":"CrashLoopBackOff"}}`
+	case cluster.Unready:
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":%q,"conditions":[{"type":"Ready","status":%q}]}}`, pod.UID, phase, ready)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":%q,"conditions":[{"type":"Ready","status":%q}],`+
+		`"containerStatuses":[{"name":%q,"ready":%t,"state":%s}]}}`, pod.UID, phase, ready, pod.Spec.Containers[0].Name, state == cluster.Ready, container)
 	_, err := k.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	return err
 }

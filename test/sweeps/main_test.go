@@ -64,9 +64,6 @@ func fromFlags(o *sweep.Options) {
 	if o.Singles, o.Seed = 12, *seed; *full {
 		o.Singles, o.Pairs = 0, *pairs
 	}
-	if !*full {
-		o.Skip = passing // until every package bounds its requests
-	}
 	if *only != "" {
 		all := []sweep.Effect{
 			sweep.Deny, sweep.Throttle, sweep.Fail, sweep.Outage, sweep.Stale, sweep.LoseReply, sweep.ApplyLate,

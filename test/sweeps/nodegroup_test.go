@@ -112,7 +112,11 @@ func TestDeleteNodegroup(t *testing.T) {
 		return m.DeleteNodegroup(ctx, in, quickly)
 	})
 	onNodegroups(t, "steps", gpuWith("", nil), func(ctx context.Context, m *nodegroup.Manager) error {
-		if _, err := m.StartDelete(ctx, in); err != nil {
+		start := func(ctx context.Context) (belay.Progress, error) {
+			_, err := m.StartDelete(ctx, in)
+			return belay.Progress{Done: true}, err
+		}
+		if err := reconcile(ctx, start); err != nil {
 			return err
 		}
 		return having(gpu, reconcile(ctx, func(ctx context.Context) (belay.Progress, error) { return m.CheckDelete(ctx, "prod", "gpu") }))

@@ -114,7 +114,10 @@ func (c *Cloud) receive(ctx context.Context, p *Process, in *sqs.ReceiveMessageI
 			return out, err
 		}
 		select {
-		case <-arrival:
+		case <-arrival: // it wakes every long poll, and the stagger decides which is first
+			if err := p.wait(ctx, p.stagger(Call{Action: "sqs:ReceiveMessage"})); err != nil {
+				return nil, err
+			}
 		case <-wait.C:
 			return out, nil
 		case <-ctx.Done():

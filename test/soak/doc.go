@@ -1,0 +1,11 @@
+// Package soak runs belay's parts together, as a real cluster does, for some hours of
+// simulated time: two replicas of the termination handler, rolls of three groups,
+// removals, the janitor and an autoscaler. They meet Spot losses, rebalance
+// recommendations, maintenance, lagging reads, throttling, hung calls and crashes.
+// Then the faults stop, and an oracle that reads only the simulator judges the world.
+//
+// A seed decides everything, so a failure replays, with a log of all that happened:
+//
+//	go test ./test/soak -v -seeds 1000
+//	go test ./test/soak -v -seed 417
+package soak

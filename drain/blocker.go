@@ -21,6 +21,7 @@ const (
 	BlockedDoNotDisrupt  BlockReason = "do-not-disrupt" // [DrainOptions.WaitFor] holds for the pod
 	BlockedNamespace     BlockReason = "namespace"      // the pod's namespace is being deleted, and will take it along
 	BlockedRequest       BlockReason = "request"        // the request to remove the pod failed, and will be repeated
+	BlockedAdmission     BlockReason = "admission"      // an admission webhook or policy refused the request, which will be repeated
 	BlockedReturning     BlockReason = "returning"      // the pod landed despite the cordon, so its eviction is paced
 	BlockedVolumes       BlockReason = "volumes"        // the node still has volumes attached
 	BlockedLoadBalancers BlockReason = "load-balancers" // [DrainOptions.LoadBalancerDelay] has not passed
@@ -91,10 +92,15 @@ type Budget struct {
 	DisruptionsAllowed int32  `json:"disruptionsAllowed"`
 	CurrentHealthy     int32  `json:"currentHealthy"`
 	DesiredHealthy     int32  `json:"desiredHealthy"`
+	// Problem says why the budget's controller can't work out the numbers, and so allows no disruption.
+	Problem string `json:"problem,omitempty"`
 }
 
 // String returns text such as "budget shop/web (3 healthy, 3 needed, 0 disruptions allowed)".
 func (b Budget) String() string {
+	if b.Problem != "" {
+		return fmt.Sprintf("budget %s/%s (%s)", b.Namespace, b.Name, b.Problem)
+	}
 	return fmt.Sprintf("budget %s/%s (%d healthy, %d needed, %d disruptions allowed)",
 		b.Namespace, b.Name, b.CurrentHealthy, b.DesiredHealthy, b.DisruptionsAllowed)
 }

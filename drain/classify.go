@@ -4,32 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/kubenode"
 )
-
-// DoNotDisrupt reports whether a pod asks Karpenter or Cluster Autoscaler to
-// leave it alone. It is meant for [DrainOptions.WaitFor].
-func DoNotDisrupt(pod *corev1.Pod) bool {
-	if pod == nil {
-		return false
-	}
-	karpenter := check.Name(pod.Annotations["karpenter.sh/do-not-disrupt"])
-	if lasts, err := time.ParseDuration(karpenter); err == nil && lasts > 0 {
-		if pod.Status.StartTime == nil || time.Since(pod.Status.StartTime.Time) < lasts {
-			return true
-		}
-	}
-	return karpenter == "true" ||
-		check.Name(pod.Annotations["karpenter.sh/do-not-evict"]) == "true" ||
-		check.Name(pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"]) == "false"
-}
 
 // verdict is what to do with a pod, and why.
 type verdict struct {
@@ -81,9 +62,9 @@ func (s *settings) classifyByLoss(pod *corev1.Pod) verdict {
 		return verdict{remove, ReasonTerminating, "it is already being deleted"}
 	case daemon && s.DaemonSets == DaemonSetsRefuse:
 		return verdict{ActionRefuse, ReasonDaemonSet, "a DaemonSet runs it (see DaemonSets)"}
-	case unmanaged && !s.AllowUnmanaged:
+	case unmanaged && !s.AllowUnmanaged && !safeToEvict(pod):
 		return verdict{ActionRefuse, ReasonUnmanaged, "no controller would recreate it (see AllowUnmanaged)"}
-	case emptyDir && !s.AllowEmptyDir:
+	case emptyDir && !s.AllowEmptyDir && !safeToEvict(pod) && !emptyDirsSafe(pod):
 		return verdict{ActionRefuse, ReasonEmptyDir, "its emptyDir data would be lost (see AllowEmptyDir)"}
 	case unmanaged:
 		return verdict{remove, ReasonUnmanaged, "no controller will recreate it"}
@@ -107,12 +88,15 @@ const (
 	waveCritical
 	waveDaemon
 	waveCriticalDaemon
+	waveOwn // the caller's pod: with it goes the drain
 )
 
-func waveOf(pod *corev1.Pod) wave {
+func (s *settings) waveOf(pod *corev1.Pod) wave {
 	critical := (pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority) ||
 		pod.Spec.PriorityClassName == "system-cluster-critical" || pod.Spec.PriorityClassName == "system-node-critical"
 	switch daemon := kubenode.DaemonSetOf(pod) != ""; {
+	case s.self.Is(pod):
+		return waveOwn
 	case daemon && critical:
 		return waveCriticalDaemon
 	case daemon:
@@ -121,4 +105,11 @@ func waveOf(pod *corev1.Pod) wave {
 		return waveCritical
 	}
 	return waveOrdinary
+}
+
+// toleratesCordon reports whether the scheduler may put pod on a cordoned node.
+func toleratesCordon(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return (t.Key == "" || t.Key == corev1.TaintNodeUnschedulable) && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,8 +21,8 @@ import (
 // [Manager.Uncordon], or lasts for [DrainOptions.ExpireAfter]. It does not look
 // at the node's pods: a dry run of [Manager.Drain] does.
 //
-// A cordon that another belay operation still answers for is
-// [belay.ErrConflict], unless the node is [DrainOptions.Doomed].
+// A cordon that another belay operation still answers for is taken over if it has
+// a lower [Rank] or the node is [DrainOptions.Doomed], and is otherwise [ErrClaimed].
 func (m *Manager) Cordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
 	return m.cordonStep(ctx, "cordon node", node, opts, func(ctx context.Context, c *cordoner) error {
 		return c.cordon(ctx, c.options.lastingDeadline())
@@ -67,8 +68,10 @@ func (c *cordoner) available(node *corev1.Node) (*cordonMark, error) {
 	case c.options.Doomed:
 	case err != nil:
 		return nil, conflict(err)
-	case old == nil, c.owns(old), old.state() == belay.MarkAbandoned:
-	case node.Spec.Unschedulable: // otherwise somebody has lifted that cordon, and its mark is void
+	case old == nil, old.state() == belay.MarkAbandoned:
+	case !node.Spec.Unschedulable: // somebody has lifted that cordon, and its mark is void
+	case !c.options.Advice && (c.owns(old) || old.rank == RankAdvice):
+	case !c.owns(old) || old.rank != RankAdvice: // advice lowers no cordon, not even its own key's
 		return nil, conflict(foreign(old))
 	}
 	return old, nil
@@ -77,10 +80,10 @@ func (c *cordoner) available(node *corev1.Node) (*cordonMark, error) {
 // owns reports whether the call may work under m. Undo asks for more: the very attempt.
 func (c *cordoner) owns(m *cordonMark) bool {
 	switch {
-	case m.attempt == c.attempt, m.doomed && c.options.Doomed:
+	case m.attempt == c.attempt, m.doomed() && c.options.Doomed:
 		return true
 	case c.options.Key == "":
-		return m.key == "" && m.mark().Held() && !m.doomed
+		return m.key == "" && m.mark().Held() && !m.doomed()
 	}
 	return m.key == digest(c.options.Key)
 }
@@ -88,15 +91,23 @@ func (c *cordoner) owns(m *cordonMark) bool {
 // takeOver returns the edit that turns old into our cordon, or nil if it already is.
 func (c *cordoner) takeOver(node *corev1.Node, old *cordonMark, deadline time.Time) *edit {
 	add := c.options.missing(node)
-	next := &cordonMark{attempt: c.attempt, deadline: deadline, key: digest(c.options.Key), added: add, since: time.Now().Truncate(time.Second), doomed: c.options.Doomed}
 	ours := old != nil && c.owns(old) && node.Spec.Unschedulable
-	if old != nil {
-		next.added = old.added | add
+	next := &cordonMark{
+		attempt: c.attempt, deadline: deadline, key: digest(c.options.Key),
+		added: add, since: time.Now().Truncate(time.Second), rank: c.options.rank(),
 	}
-	if ours {
-		next.doomed = next.doomed || old.doomed
-		if add == 0 {
-			next.since = old.since
+	if old != nil {
+		next.added |= old.added
+	}
+	if ours && old.doomed() {
+		next.rank = RankDoomed
+	}
+	if ours && add == 0 && (old.rank != RankAdvice || next.rank == RankAdvice) {
+		next.since, next.progress = old.since, old.progress
+	}
+	if old != nil && node.Spec.Unschedulable && next.rank == RankRemoval {
+		if next.advice = old.advice; old.rank == RankAdvice {
+			next.advice = old
 		}
 	}
 	switch {
@@ -107,7 +118,7 @@ func (c *cordoner) takeOver(node *corev1.Node, old *cordonMark, deadline time.Ti
 	default:
 		c.prior = nil
 	}
-	if next.doomed || (c.prior != nil && c.options.ExpireAfter == 0) {
+	if next.doomed() || (c.prior != nil && c.options.ExpireAfter == 0) {
 		next.deadline = time.Time{}
 	}
 	c.since, c.added = next.since, next.added
@@ -120,7 +131,7 @@ func (c *cordoner) takeOver(node *corev1.Node, old *cordonMark, deadline time.Ti
 // serves reports whether m can stay in place of next. Another attempt's can only
 // if it is held: otherwise that attempt may still fail, and lift it.
 func (m *cordonMark) serves(next *cordonMark) bool {
-	return m.doomed == next.doomed && m.deadline.Equal(next.deadline) && (m.attempt == next.attempt || m.mark().Held())
+	return m.rank == next.rank && m.deadline.Equal(next.deadline) && (m.attempt == next.attempt || m.mark().Held())
 }
 
 // missing returns the parts that the options ask for and the node lacks.
@@ -128,8 +139,14 @@ func (s *settings) missing(node *corev1.Node) (missing parts) {
 	if !node.Spec.Unschedulable {
 		missing |= partCordon
 	}
-	if _, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]; s.ExcludeFromLoadBalancers && !labelled {
+	// The service controller reads the label as a boolean, and any other value as true.
+	value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+	switch excluded, err := strconv.ParseBool(value); {
+	case !s.ExcludeFromLoadBalancers:
+	case !labelled:
 		missing |= partLabel
+	case err == nil && !excluded:
+		missing |= partLabel | labelWasFalse
 	}
 	if s.Taint && !slices.ContainsFunc(node.Spec.Taints, ourTaint) {
 		missing |= partTaint
@@ -149,6 +166,8 @@ func (c *cordoner) verify() error {
 		err = errors.New("it is schedulable")
 	case m == nil:
 		err = errors.New("its cordon has no mark")
+	case !c.owns(m) && m.rank == RankAdvice && !c.options.Advice:
+		err = errors.New("its cordon is only another's advice")
 	case !c.owns(m):
 		err = foreign(m)
 	case m.mark().Expired():
@@ -168,10 +187,16 @@ func (c *cordoner) outlast(node *corev1.Node) (*edit, error) {
 	}
 	deadline := c.options.lastingDeadline()
 	m, err := readCordonMark(node)
-	if err != nil || m.doomed || m.deadline.Equal(deadline) {
+	if err != nil {
 		return nil, err
 	}
-	m.attempt, m.deadline = c.attempt, deadline
+	lasts := m.doomed() || m.deadline.Equal(deadline) || (c.options.Advice && m.rank != RankAdvice)
+	if lasts && m.progress.equal(c.progress) {
+		return nil, nil
+	}
+	if m.progress = c.progress; !lasts {
+		m.attempt, m.deadline = c.attempt, deadline
+	}
 	return &edit{mark: m}, nil
 }
 
@@ -179,11 +204,12 @@ func conflict(err error) error { return errclass.Final(err, belay.ErrConflict) }
 
 // foreign explains a mark that is somebody else's.
 func foreign(m *cordonMark) error {
+	text := "another operation holds its cordon until " + timestamp(m.deadline)
 	switch {
-	case m.doomed:
-		return ErrDoomed
+	case m.doomed():
+		return errclass.New(ErrDoomed.Error(), false, ErrDoomed, ErrClaimed)
 	case m.mark().Held():
-		return errors.New("its cordon is held under another key")
+		text = "its cordon is held under another key"
 	}
-	return fmt.Errorf("another operation holds its cordon until %s", m.deadline.Format(time.RFC3339))
+	return errclass.New(text, false, ErrClaimed)
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/kubenode"
@@ -30,6 +29,8 @@ type cordoner struct {
 	added parts
 	// prior is the held cordon that the call found and changed, which undo puts back.
 	prior *cordonMark
+	// progress is what to leave in a mark that outlasts the call.
+	progress progress
 
 	// patched is what became of the call's patches.
 	patched request.Outcome
@@ -71,6 +72,31 @@ func (c *cordoner) update(ctx context.Context, plan func(*corev1.Node) (*edit, e
 	return err
 }
 
+// markedProgress returns what earlier calls have left in the mark.
+func (c *cordoner) markedProgress() progress {
+	if c.node.last != nil {
+		if m, _ := readCordonMark(c.node.last); m != nil {
+			return m.progress
+		}
+	}
+	return progress{}
+}
+
+// saveProgress leaves p for later steps. A failure changes no cordon, and the next step tries again.
+func (c *cordoner) saveProgress(ctx context.Context, p progress) {
+	err := c.update(ctx, func(node *corev1.Node) (*edit, error) {
+		if err := c.verify(); err != nil {
+			return nil, err
+		}
+		m, _ := readCordonMark(node) // verify has read it
+		m.progress = p
+		return &edit{mark: m}, nil
+	})
+	if c.patched = request.NotApplied; err != nil {
+		c.op.Warn(ctx, "can't note the drain's progress in its mark", err)
+	}
+}
+
 func (c *cordoner) apply(ctx context.Context, e *edit) error {
 	node, err := e.patch(c.node.last).Apply(ctx, c.node.client, c.node.last)
 	if outcome := request.OutcomeOf(err); outcome != request.NotApplied {
@@ -88,13 +114,19 @@ func (e *edit) patch(node *corev1.Node) kubenode.Patch {
 	if e.mark != nil {
 		text = e.mark.String()
 	}
-	patch, changed := kubenode.Patch{Annotations: setOrRemove(opCordon.Annotation(), text)}, e.add|e.remove
+	patch := kubenode.Patch{Annotations: setOrRemove(opCordon.Annotation(), text)}
+	shared := e.remove & sharedParts(node)
+	changed := e.add | e.remove&^shared
+	patch.Disown = shared != 0
 	if cordon := e.add.has(partCordon); changed.has(partCordon) {
 		patch.Unschedulable = &cordon
 	}
-	if e.add.has(partLabel) {
+	switch {
+	case e.add.has(partLabel):
 		patch.Labels = setOrRemove(corev1.LabelNodeExcludeBalancers, "true")
-	} else if e.remove.has(partLabel) {
+	case changed.has(partLabel) && changed.has(labelWasFalse):
+		patch.Labels = setOrRemove(corev1.LabelNodeExcludeBalancers, "false")
+	case changed.has(partLabel):
 		patch.Labels = setOrRemove(corev1.LabelNodeExcludeBalancers, "")
 	}
 	if changed.has(partTaint) { // the list is replaced whole, so it must not be nil
@@ -116,48 +148,4 @@ func setOrRemove(key, value string) map[string]*string {
 
 func ourTaint(t corev1.Taint) bool {
 	return t.Key == TaintKey && t.Effect == corev1.TaintEffectNoSchedule
-}
-
-// liveNode is the Node that a call is about. The first read pins its identity.
-type liveNode struct {
-	kubenode.Ref
-	client kubernetes.Interface
-	// last is the Node as last seen. It is nil before the first read, and once gone.
-	last *corev1.Node
-	// fresh says that last was just read, so that the next write need not read it again.
-	fresh bool
-	gone  bool
-}
-
-func (n *liveNode) resource(kind belay.Kind) belay.Resource {
-	return belay.Resource{Kind: kind, ID: n.Name}
-}
-
-// read fetches the Node. One that is missing is an error, unless it is known to have existed.
-func (n *liveNode) read(ctx context.Context) error {
-	node, err := kubenode.Get(ctx, n.client, n.Ref)
-	existed := n.last != nil || n.gone || n.UID != "" || n.ProviderID != ""
-	if err == nil || (existed && errors.Is(err, belay.ErrNotFound)) {
-		err = n.see(node)
-	}
-	n.fresh = err == nil
-	return err
-}
-
-// see records the Node, or with nil that it is gone.
-func (n *liveNode) see(node *corev1.Node) error {
-	n.fresh = false
-	if node != nil {
-		if err := n.Check(node); err != nil {
-			return err
-		}
-		n.Ref = kubenode.RefTo(node)
-	}
-	n.last, n.gone = node, node == nil
-	return nil
-}
-
-// unreachable reports whether the Node is deleted, or says that it is not Ready.
-func (n *liveNode) unreachable() bool {
-	return n.last == nil || (!kubenode.Ready(n.last) && kubenode.Readiness(n.last).Status != "")
 }

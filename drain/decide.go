@@ -24,9 +24,11 @@ type snapshot struct {
 	now time.Time
 	// began is what ForceAfter counts from, and deregisteredAt is when LoadBalancerDelay ends.
 	began, deregisteredAt time.Time
-	options               *settings
-	pods                  []*trackedPod
-	pdbs                  pdbSet
+	// changesAt is when time alone next changes what is awaited.
+	changesAt time.Time
+	options   *settings
+	pods      []*trackedPod
+	pdbs      pdbSet
 	// unreachable is true if the Node is deleted, or not Ready.
 	unreachable bool
 	// room is how many requests may start.
@@ -80,11 +82,12 @@ func (r removal) outcome() Outcome {
 // request, reads no clock and changes nothing. Both forms of a drain rest on it.
 // The decision's blockers are appended to buffer, which may be nil.
 func decide(s snapshot, buffer []*Blocker) decision {
-	d := decider{snapshot: s, decision: decision{blockers: append(buffer, make([]*Blocker, len(s.pods))...)}, wave: waveCriticalDaemon}
+	d := decider{snapshot: s, decision: decision{blockers: append(buffer, make([]*Blocker, len(s.pods))...)}, wave: waveOwn}
 	d.due(s.deregisteredAt)
+	d.due(s.changesAt)
 	for _, p := range s.pods {
-		if p.awaited() && !kubenode.PodFinished(p.pod) && !d.overdue(p) {
-			d.wave = min(d.wave, waveOf(p.pod))
+		if p.awaited() && !p.pinned() && !kubenode.PodFinished(p.pod) && !d.overdue(p) {
+			d.wave = min(d.wave, d.options.waveOf(p.pod))
 		}
 	}
 	for i, p := range s.pods {
@@ -92,6 +95,8 @@ func decide(s snapshot, buffer []*Blocker) decision {
 		case !p.awaited(), p.inFlight, p.Action == ActionRefuse:
 		case p.leaving():
 			d.blockers[i] = d.awaitStop(p)
+		case p.pinned():
+			d.blockers[i] = returning
 		default:
 			d.blockers[i] = d.evictPod(p)
 		}
@@ -112,9 +117,9 @@ type decider struct {
 func (d *decider) evictPod(p *trackedPod) *Blocker {
 	if !kubenode.PodFinished(p.pod) && !d.due(d.options.evictBy(p.pod)) {
 		switch {
-		case p.waitFor:
+		case p.waitFor && !d.due(after(d.began, d.options.WaitForTimeout)):
 			return doNotDisrupt
-		case d.now.Before(d.deregisteredAt), waveOf(p.pod) > d.wave:
+		case d.now.Before(d.deregisteredAt), d.options.waveOf(p.pod) > d.wave:
 			return queued
 		}
 	}
@@ -124,7 +129,7 @@ func (d *decider) evictPod(p *trackedPod) *Blocker {
 		return cmp.Or(p.lastBlocker, notSeenToGo)
 	case p.Action == ActionDelete:
 		return d.ask(p, requestDelete, nil)
-	case p.lastBlocker.is(BlockedRequest, BlockedOverlap, BlockedNamespace) && d.forceDue(p):
+	case p.lastBlocker.is(BlockedRequest, BlockedAdmission, BlockedOverlap, BlockedNamespace) && d.forceDue(p):
 		return d.ask(p, requestForce, nil)
 	case kubenode.PodFinished(p.pod), p.pod.Status.Phase == corev1.PodPending: // no budget applies
 		return d.ask(p, requestEvict, nil)
@@ -195,9 +200,7 @@ func (d *decider) awaitStop(p *trackedPod) *Blocker {
 	if pod.DeletionTimestamp == nil { // the watch has yet to show it
 		return stopping
 	}
-	if d.options.SkipTerminatingAfter > 0 {
-		d.due(pod.DeletionTimestamp.Add(d.options.SkipTerminatingAfter))
-	}
+	d.due(after(pod.DeletionTimestamp.Time, d.options.SkipTerminatingAfter))
 	overdue := d.overdue(p)
 	switch {
 	case noGraceLeft(pod) || d.backingOff(p):

@@ -15,7 +15,7 @@ import (
 
 var decideNow = time.Date(2026, 1, 2, 3, 0, 0, 0, time.UTC)
 
-func after(d time.Duration) time.Time { return decideNow.Add(d) }
+func fromNow(d time.Duration) time.Time { return decideNow.Add(d) }
 
 // running returns a Ready pod of the app "web", which is to be evicted.
 func running(edits ...func(*trackedPod)) *trackedPod {
@@ -29,7 +29,7 @@ func running(edits ...func(*trackedPod)) *trackedPod {
 }
 
 func graceEnds(in time.Duration) func(*trackedPod) {
-	return func(p *trackedPod) { p.pod.DeletionTimestamp = &metav1.Time{Time: after(in)} }
+	return func(p *trackedPod) { p.pod.DeletionTimestamp = &metav1.Time{Time: fromNow(in)} }
 }
 
 // budgets returns a list of budgets over "web" that allow so many disruptions each.
@@ -57,7 +57,7 @@ func TestDecide(t *testing.T) {
 	critical := func(p *trackedPod) { p.pod.Spec.PriorityClassName = "system-cluster-critical" }
 	protected := func(p *trackedPod) { p.waitFor = true }
 	failed := func(p *trackedPod) {
-		p.lastRequest, p.lastBlocker, p.notBefore = requestEvict, &Blocker{Reason: BlockedRequest}, after(time.Second)
+		p.lastRequest, p.lastBlocker, p.notBefore = requestEvict, &Blocker{Reason: BlockedRequest}, fromNow(time.Second)
 	}
 	force := DrainOptions{Force: ForceAll, ForceAfter: time.Minute}
 
@@ -83,12 +83,12 @@ func TestDecide(t *testing.T) {
 			snapshot: snapshot{pods: pods{running(critical), running(graceEnds(-time.Minute))}},
 			want:     []fate{evicted, {blocker: BlockedOverdue}},
 		},
-		"load balancers let go first": {snapshot: snapshot{pods: pods{running()}, deregisteredAt: after(time.Minute)}, want: []fate{waits}, wakeIn: time.Minute},
+		"load balancers let go first": {snapshot: snapshot{pods: pods{running()}, deregisteredAt: fromNow(time.Minute)}, want: []fate{waits}, wakeIn: time.Minute},
 		"a protected pod waits while the deadline allows": {
-			options: DrainOptions{Deadline: after(time.Minute)}, snapshot: snapshot{pods: pods{running(protected)}},
+			options: DrainOptions{Deadline: fromNow(time.Minute)}, snapshot: snapshot{pods: pods{running(protected)}},
 			want: []fate{{blocker: BlockedDoNotDisrupt}}, wakeIn: 25 * time.Second,
 		},
-		"and no longer": {options: DrainOptions{Deadline: after(35 * time.Second)}, snapshot: snapshot{pods: pods{running(protected)}}, want: []fate{evicted}},
+		"and no longer": {options: DrainOptions{Deadline: fromNow(35 * time.Second)}, snapshot: snapshot{pods: pods{running(protected)}}, want: []fate{evicted}},
 		"budgets are listed first": {
 			snapshot: snapshot{pods: pods{running(), running()}, pdbs: newPDBTracker().pdbSet}, want: []fate{waits, waits}, unlisted: []string{"shop"},
 		},
@@ -104,22 +104,22 @@ func TestDecide(t *testing.T) {
 			want: []fate{{blocker: BlockedBudget}}, wakeIn: time.Minute, retryIn: retryQuiet,
 		},
 		"and is then passed": {
-			options: force, snapshot: snapshot{pods: pods{running()}, pdbs: budgets(0), began: after(-time.Minute)},
+			options: force, snapshot: snapshot{pods: pods{running()}, pdbs: budgets(0), began: fromNow(-time.Minute)},
 			want: []fate{{requestForce, BlockedStopping}}, retryIn: retryQuiet,
 		},
 		"a failed request is not repeated at once": {snapshot: snapshot{pods: pods{running(failed)}}, want: []fate{{blocker: BlockedRequest}}, retryIn: time.Second},
 		"but does not put off force": {
-			options: force, snapshot: snapshot{pods: pods{running(failed)}, began: after(-time.Minute)}, want: []fate{{requestForce, BlockedRequest}},
+			options: force, snapshot: snapshot{pods: pods{running(failed)}, began: fromNow(-time.Minute)}, want: []fate{{requestForce, BlockedRequest}},
 		},
 		"a deletion is shortened to fit the deadline": {
-			options: DrainOptions{Deadline: after(time.Minute)}, snapshot: snapshot{pods: pods{running(graceEnds(time.Hour))}},
+			options: DrainOptions{Deadline: fromNow(time.Minute)}, snapshot: snapshot{pods: pods{running(graceEnds(time.Hour))}},
 			want: []fate{{requestShorten, BlockedStopping}}, wakeIn: time.Hour + overdueAfter,
 		},
 		"a dead kubelet's pod is not killed unasked": {
 			snapshot: snapshot{pods: pods{running(graceEnds(-time.Hour))}, unreachable: true}, want: []fate{{blocker: BlockedKubelet}},
 		},
 		"force kills it": {
-			options: force, snapshot: snapshot{pods: pods{running(graceEnds(-time.Hour))}, unreachable: true, began: after(-time.Hour)},
+			options: force, snapshot: snapshot{pods: pods{running(graceEnds(-time.Hour))}, unreachable: true, began: fromNow(-time.Hour)},
 			want: []fate{{requestKill, BlockedKubelet}},
 		},
 	} {

@@ -22,5 +22,5 @@
 // by [ReadMark] and lifted by [Manager.Recover]. A cordon that is meant to last is
 // held instead: it has no deadline, and stays until [Manager.Uncordon]. A node
 // that somebody had already cordoned by other means can be drained, and stays
-// cordoned whatever happens.
+// cordoned whatever happens. Between belay's own cordons, the higher [Rank] prevails.
 package drain

@@ -106,14 +106,36 @@ func (d *nodeDrain) empty(ctx context.Context) error {
 		if err := d.evictUntilEmpty(ctx, began); err != nil {
 			return err
 		}
+		if err := d.awaitDetach(ctx); err != nil {
+			return err
+		}
 		// A watch can lag, so only a live read shows that the node is empty.
 		if err := d.recheck(ctx); err != nil {
 			return err
 		}
 		if d.drained() {
+			d.warnOfRemains(ctx)
+			d.cordoner.progress = d.progress() // so that Check agrees
 			return poll.Retry(ctx, d.op, func(ctx context.Context) error { return d.cordoner.update(ctx, d.cordoner.outlast) })
 		}
 	}
+}
+
+// awaitDetach polls for as long as only VolumeAttachments show what the drain waits for.
+func (d *nodeDrain) awaitDetach(ctx context.Context) error {
+	awaited := func() bool { return d.volumes.blocker() != nil && len(d.volumes.inStatus()) == 0 }
+	if !awaited() {
+		return nil
+	}
+	d.reportWait(ctx)
+	poll.Sleep(ctx, askAgain)
+	return poll.Until(ctx, d.op, func(ctx context.Context) (belay.Progress, error) {
+		if err := d.volumes.read(ctx); err != nil || !awaited() {
+			return belay.Progress{Done: true}, err
+		}
+		d.reportWait(ctx)
+		return belay.Progress{RetryAfter: askAgain}, nil
+	})
 }
 
 func (d *nodeDrain) recheck(ctx context.Context) error {

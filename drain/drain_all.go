@@ -15,8 +15,8 @@ import (
 
 // DrainAll drains several nodes. It cordons them all first, so that no pod moves
 // onto a node that is about to be drained, and then drains
-// [DrainOptions.Parallel] at a time, in the order given. Each node succeeds or is
-// undone by itself, as in [Manager.Drain].
+// [DrainOptions.Parallel] at a time, in the order given, but that of [DrainOptions.OwnPod]
+// last. Each node succeeds or is undone by itself, as in [Manager.Drain].
 //
 // A node whose cordon has to be retried holds up the others for 10 seconds, and
 // gets its turn once it is cordoned. Under a Deadline, a node starts out of turn
@@ -86,6 +86,8 @@ type turn struct {
 	// queued is true while the node is cordoned and waits, at most until latest if that is not zero.
 	queued bool
 	latest time.Time
+	// own is true if the caller's pod is to be evicted from the node, which therefore goes last.
+	own bool
 }
 
 // batch is the work of one [Manager.DrainAll].
@@ -139,11 +141,16 @@ func (b batch) drain(group *sync.WaitGroup, prepared <-chan *turn) {
 		if held {
 			alarm = patience
 		}
-		waiting := preparing
+		waiting, others := preparing, 0
+		for _, t := range b.turns {
+			if t.queued && !t.own {
+				others++
+			}
+		}
 		for _, t := range b.turns {
 			switch {
 			case !t.queued:
-			case (held || running >= b.Parallel) && (t.latest.IsZero() || time.Now().Before(t.latest)):
+			case (held || running >= b.Parallel || (t.own && running+others > 0)) && (t.latest.IsZero() || time.Now().Before(t.latest)):
 				waiting, alarm = waiting+1, earliest(alarm, t.latest)
 			default:
 				t.queued, running = false, running+1
@@ -160,6 +167,7 @@ func (b batch) drain(group *sync.WaitGroup, prepared <-chan *turn) {
 		case t := <-prepared:
 			preparing--
 			t.queued, t.latest = t.err == nil, t.startBy()
+			t.own = t.pods.count(func(p *trackedPod) bool { return p.awaited() && b.self.Is(p.pod) }) > 0
 		case <-ended:
 			running--
 		case <-at(alarm):

@@ -44,12 +44,20 @@ func evict(ctx context.Context, d *nodeDrain) (belay.Progress, error) {
 	if err != nil {
 		return belay.Progress{}, err
 	}
-	d.pods.evictingSince = d.cordoner.since
+	earlier := d.cordoner.markedProgress()
+	d.pods.evictingSince, d.pods.lateSince, d.volumes.since = d.cordoner.since, earlier.late, earlier.empty
 	if err := cmp.Or(d.record(ctx, pods), d.pods.refusal()); err != nil {
 		return belay.Progress{}, err
 	}
 	// A deleted Node took the time of its cordon along, so nothing on it is forced.
-	return d.evictOnce(ctx, cmp.Or(d.cordoner.since, time.Now()))
+	next, err := d.evictOnce(ctx, cmp.Or(d.cordoner.since, time.Now()))
+	if now := d.progress(); !now.equal(earlier) {
+		d.cordoner.saveProgress(ctx, now)
+	}
+	if next.Done && !d.options.DryRun {
+		d.warnOfRemains(ctx)
+	}
+	return next, err
 }
 
 // evictOnce feeds [decide] from lists, and does not wait for pods to go. It decides

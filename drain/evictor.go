@@ -17,6 +17,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/poll"
 	"github.com/belay/belay/internal/request"
@@ -178,6 +179,8 @@ var budgetCause = regexp.MustCompile(`disruption budget (\S+)(?: needs (\d+) hea
 func explain(namespace string, err error) (_ *Blocker, expected bool) {
 	cause, budgeted := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
 	switch {
+	case kubeerr.Admission(err):
+		return &Blocker{Reason: BlockedAdmission, Message: statusMessage(err)}, true
 	case errors.Is(err, belay.ErrNotFound), errors.Is(err, belay.ErrConflict):
 		return nil, true // it has gone, or its name is another pod's: the next read will show that
 	case budgeted && apierrors.IsTooManyRequests(err):
@@ -190,8 +193,19 @@ func explain(namespace string, err error) (_ *Blocker, expected bool) {
 		return b, true
 	case apierrors.IsForbidden(err) && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return &Blocker{Reason: BlockedNamespace, Message: "its namespace is being deleted, and will take it along"}, true
+	case apierrors.IsForbidden(err) && (budgeted || strings.Contains(err.Error(), "pdb disruptions allowed is negative")):
+		return &Blocker{Reason: BlockedBudget, Message: "blocked by a budget: " + statusMessage(err)}, true
 	case strings.Contains(err.Error(), "more than one PodDisruptionBudget"):
 		return &Blocker{Reason: BlockedOverlap, Message: "more than one budget selects it"}, true
 	}
 	return &Blocker{Reason: BlockedRequest, Message: err.Error()}, false
+}
+
+// statusMessage returns the API server's own words, on one line.
+func statusMessage(err error) string {
+	var status *apierrors.StatusError
+	if errors.As(err, &status) {
+		err = status
+	}
+	return strings.Join(strings.Fields(err.Error()), " ")
 }

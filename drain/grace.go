@@ -25,6 +25,9 @@ func (s *settings) evictBy(pod *corev1.Pod) time.Time {
 	if s.Deadline.IsZero() {
 		return time.Time{}
 	}
+	if s.self.Is(pod) { // its grace period counts for less than the pods that it has yet to evict
+		return s.Deadline.Add(-2 * deadlineMargin)
+	}
 	return s.Deadline.Add(-deadlineMargin - time.Duration(s.fullGrace(pod))*time.Second)
 }
 
@@ -72,6 +75,17 @@ func (s *settings) deregisteredAt(since time.Time) time.Time {
 	}
 	return at
 }
+
+// after returns t plus an option's wait, or zero for never if either is zero.
+func after(t time.Time, wait time.Duration) time.Time {
+	if t.IsZero() || wait == 0 {
+		return time.Time{}
+	}
+	return t.Add(wait)
+}
+
+// passed reports whether t has come. Zero never comes.
+func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
 
 // earliest returns the earlier of two times, where zero means never.
 func earliest(a, b time.Time) time.Time {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/aws/smithy-go/metrics"
 	"github.com/aws/smithy-go/tracing"
@@ -35,6 +36,9 @@ var (
 	ErrReplaced = kubenode.ErrReplaced
 	// ErrNotCordoned is a node whose cordon is missing, has run out, or is no longer the caller's.
 	ErrNotCordoned = errors.New("the node is not cordoned by this caller")
+	// ErrClaimed is a node under another operation's cordon, of the same [Rank] or a higher one.
+	// Wait for that to be lifted, or skip the node.
+	ErrClaimed = errors.New("another operation has cordoned the node")
 	// ErrDoomed is a node that was cordoned with [DrainOptions.Doomed].
 	ErrDoomed = errors.New("the node is doomed")
 )
@@ -81,6 +85,8 @@ type Manager struct {
 	observer observe.Observer
 	requests *semaphore.Weighted
 	pdbs     pdbWatch
+	// A permission that is optional is missed once, and not by every drain.
+	warnedOfAttachments, warnedOfClaims atomic.Bool
 }
 
 // New returns a Manager. It makes no request.

@@ -29,7 +29,7 @@ type nodeDrain struct {
 	node     liveNode
 	cordoner cordoner
 	pods     podSet
-	volumes  volumes
+	volumes  volumeWait
 }
 
 // begin checks a call's input and starts reporting. The result is usable for that even on an error.
@@ -40,6 +40,7 @@ func (m *Manager) begin(ctx context.Context, name, node string, o DrainOptions) 
 	ctx, d.op = m.observer.Begin(ctx, name, d.node.resource(belay.KindNode), o.OnEvent)
 	d.cordoner = cordoner{op: d.op, options: s, node: &d.node, attempt: mark.New(opCordon, 0).Attempt}
 	d.pods = podSet{op: d.op, options: s, node: d.node.Name, present: map[podID]*trackedPod{}, daemonSets: map[string]bool{}}
+	d.volumes = volumeWait{manager: m, op: d.op, options: s, node: &d.node, pods: &d.pods}
 	return ctx, d, cmp.Or(m.validate(d.node.Name), err)
 }
 
@@ -94,14 +95,13 @@ func (d *nodeDrain) list(ctx context.Context) (pods []*corev1.Pod, err error) {
 	return pods, d.node.read(ctx)
 }
 
-// record takes in a list of the pods, and looks up the volumes of those that stay.
-func (d *nodeDrain) record(ctx context.Context, pods []*corev1.Pod) (err error) {
+// record takes in a list of the pods, and reads what it needs of volumes.
+func (d *nodeDrain) record(ctx context.Context, pods []*corev1.Pod) error {
 	d.pods.listed(ctx, pods)
-	d.pods.refresh()
-	if d.options.WaitForVolumes && !d.node.gone && len(d.node.last.Status.VolumesAttached) > 0 {
-		d.volumes, err = d.volumes.lookUp(ctx, d.manager.client, d.pods.stayingClaims())
-	}
-	return err
+	kubelet, _ := d.node.kubelet(d.options.DeadAfter)
+	d.pods.refresh(kubelet)
+	defer d.volumes.refresh()
+	return d.volumes.read(ctx)
 }
 
 func (d *nodeDrain) readLive(ctx context.Context) error {
@@ -114,22 +114,32 @@ func (d *nodeDrain) readLive(ctx context.Context) error {
 
 // snapshot returns what [decide] needs, but for the PodDisruptionBudgets.
 func (d *nodeDrain) snapshot(began time.Time) snapshot {
-	d.pods.refresh()
+	kubelet, deadAt := d.node.kubelet(d.options.DeadAfter)
+	d.pods.refresh(kubelet)
+	d.volumes.refresh()
 	return snapshot{
 		now: time.Now(), began: began, deregisteredAt: d.options.deregisteredAt(d.cordoner.since),
-		options: d.options, pods: d.pods.all, unreachable: d.node.unreachable(), room: requestsPerNode,
+		changesAt: earliest(deadAt, d.volumes.ends()),
+		options:   d.options, pods: d.pods.all, unreachable: d.node.unreachable(), room: requestsPerNode,
 	}
 }
 
 // drained reports whether nothing is left to wait for, as last seen.
 func (d *nodeDrain) drained() bool { return d.pods.empty() && len(d.blockers()) == 0 }
 
-// attachedVolumes returns the volumes to wait for, once the pods have gone.
-func (d *nodeDrain) attachedVolumes() []string {
-	if !d.options.WaitForVolumes || d.node.last == nil || !d.pods.empty() {
-		return nil
+// progress returns what a later call needs to know of this one.
+func (d *nodeDrain) progress() progress { return progress{d.volumes.since, d.pods.lateSince} }
+
+// warnOfRemains names what a drain that is done has given up on.
+func (d *nodeDrain) warnOfRemains(ctx context.Context) {
+	if b := d.volumes.attached(); b != nil {
+		d.op.Warn(ctx, "going on, though "+b.Message, nil)
 	}
-	return d.volumes.attached(d.node.last)
+	for _, p := range d.pods.all {
+		if !p.Gone && p.Reason == ReasonReturning {
+			d.op.Warn(ctx, "leaving "+p.resource().String()+": "+p.Message, nil)
+		}
+	}
 }
 
 func (d *nodeDrain) blockers() (blockers Blockers) {
@@ -138,9 +148,8 @@ func (d *nodeDrain) blockers() (blockers Blockers) {
 		message := "leaving load balancers until " + timestamp(until)
 		blockers = append(blockers, Blocker{Resource: node, Reason: BlockedLoadBalancers, Message: message})
 	}
-	if attached := d.attachedVolumes(); len(attached) > 0 {
-		message := "volumes are still attached: " + strings.Join(attached, ", ")
-		blockers = append(blockers, Blocker{Resource: node, Reason: BlockedVolumes, Message: message, Volumes: attached})
+	if b := d.volumes.blocker(); b != nil {
+		blockers = append(blockers, *b)
 	}
 	return append(blockers, d.pods.blockers()...)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/kubenode"
 )
 
 // DrainOptions configures one call. Every method takes the same options and
@@ -45,7 +46,7 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	ProviderID string
 
 	// Key names the cordon's owner. A call with the same key, from any process,
-	// takes over the cordon or lifts it; any other gets [belay.ErrConflict]. Calls
+	// takes over the cordon or lifts it; any other needs a higher [Rank]. Calls
 	// with no key share the held cordons that were made with none. A cancelled
 	// drain still lifts its cordon, unless KeepOnFailure or Doomed is set.
 	Key string
@@ -58,6 +59,10 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	// Doomed says that the node is going away whatever happens. The call takes
 	// over any cordon, and belay never lifts the result.
 	Doomed bool
+	// Advice says that the node only may go away, as after a rebalance recommendation.
+	// Any cordon that is not advice takes this one over, and gives it back when lifted.
+	// It needs a Key, and makes ExpireAfter default to 30 minutes.
+	Advice bool
 	// Taint adds the NoSchedule taint [TaintKey] with the cordon. That keeps off
 	// pods which tolerate a cordon but not every taint, as most DaemonSets do.
 	Taint bool
@@ -76,24 +81,38 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	// [ActionDelete] to overrule the options, or "" for no opinion. Nil has none.
 	Filter func(*corev1.Pod) (action Action, reason string)
 	// AllowUnmanaged removes pods that have no controller to recreate them.
-	// Otherwise they fail the drain with [ErrRefused], before any change.
+	// Otherwise they fail the drain with [ErrRefused], before any change,
+	// unless they have Cluster Autoscaler's annotation safe-to-evict.
 	AllowUnmanaged bool
 	// AllowEmptyDir removes pods whose emptyDir data will be lost. Otherwise they
-	// fail the drain with [ErrRefused], before any change.
+	// fail the drain with [ErrRefused], before any change, unless they have Cluster
+	// Autoscaler's annotation safe-to-evict or safe-to-evict-local-volumes.
 	AllowEmptyDir bool
 	// DaemonSets says what to do with their pods. Zero leaves them.
 	DaemonSets DaemonSetPolicy
 	// SkipTerminatingAfter stops waiting for a pod this long after its grace
 	// period has ended. Zero waits until it is gone.
 	SkipTerminatingAfter time.Duration
+	// DeadAfter takes a Node for dead once it has not been Ready for this long. Its
+	// pods are still evicted, within their budgets, but are not waited for once they are
+	// terminating or, if the kubelet still reports, once their grace period is over. Nor
+	// are they deleted by force, so none starts twice. WaitFor and WaitForVolumes don't
+	// hold on a dead node. Zero takes none for dead.
+	DeadAfter time.Duration
+	// OwnPod is the pod that the caller runs in, as "namespace/name". It is evicted after
+	// all others, or 10 seconds before Deadline. Empty finds it by the variables POD_NAME and
+	// POD_NAMESPACE or, in a cluster, by the host name. "-" says that there is none.
+	OwnPod string
 
 	// GracePeriod replaces each pod's own, rounded up to whole seconds. Zero keeps the pod's.
 	GracePeriod time.Duration
 	// Delete deletes pods in place of evicting them, which ignores their budgets.
 	Delete bool
 	// WaitFor reports whether a pod must be left to end by itself, for as long as
-	// Deadline allows. [DoNotDisrupt] is such a function. Nil waits for none.
+	// Deadline allows. [ProtectedJob] and [DoNotDisrupt] are such functions. Nil waits for none.
 	WaitFor func(*corev1.Pod) bool
+	// WaitForTimeout is when such pods are evicted after all. It counts like ForceAfter. Zero means never.
+	WaitForTimeout time.Duration
 	// Force says which stuck pods are deleted after ForceAfter. Zero forces none.
 	Force ForcePolicy
 	// ForceAfter counts from the start of a drain or, for [Manager.Evict], from the
@@ -102,8 +121,13 @@ type DrainOptions struct { //nolint:revive // Named for its method, as in every 
 	// Timeout if that is less. A drain warns if Timeout would end it first.
 	ForceAfter time.Duration
 	// WaitForVolumes also waits until the node has no volumes attached, other than
-	// those of pods that stay.
+	// those of pods that stay. It goes by the Node's status and, if it may list them,
+	// by VolumeAttachments, which last until a detach has finished.
 	WaitForVolumes bool
+	// VolumeTimeout makes that wait a best effort: it ends, with a warning, this long after
+	// the last pod has gone or just before Deadline, and no missing permission fails
+	// it. Zero waits until the drain times out.
+	VolumeTimeout time.Duration
 }
 
 // DaemonSetPolicy says what a drain does with the pods of DaemonSets.
@@ -133,6 +157,7 @@ const (
 type settings struct {
 	DrainOptions
 	selector labels.Selector
+	self     kubenode.Self
 }
 
 func newSettings(o DrainOptions) (*settings, error) {
@@ -145,12 +170,19 @@ func newSettings(o DrainOptions) (*settings, error) {
 	} else if o.Timeout > 0 {
 		forceAfter = min(forceAfter, o.Timeout/2)
 	}
+	var expireAfter time.Duration
+	if o.Advice {
+		expireAfter = 30 * time.Minute
+	}
 	err := cmp.Or(
 		o.consistent(),
 		check.Default("Timeout", &o.Timeout, timeout),
 		check.Default("UndoTimeout", &o.UndoTimeout, 2*time.Minute),
 		check.Default("Parallel", &o.Parallel, 5),
-		check.Default("ExpireAfter", &o.ExpireAfter, 0),
+		check.Default("ExpireAfter", &o.ExpireAfter, expireAfter),
+		check.Default("DeadAfter", &o.DeadAfter, 0),
+		check.Default("WaitForTimeout", &o.WaitForTimeout, 0),
+		check.Default("VolumeTimeout", &o.VolumeTimeout, 0),
 		check.Default("LoadBalancerDelay", &o.LoadBalancerDelay, 0),
 		check.Default("SkipTerminatingAfter", &o.SkipTerminatingAfter, 0),
 		check.Default("GracePeriod", &o.GracePeriod, 0),
@@ -160,7 +192,7 @@ func newSettings(o DrainOptions) (*settings, error) {
 	if bad != nil {
 		err = errors.Join(err, errclass.Invalid("PodSelector", fmt.Sprintf("%q: %v", o.PodSelector, bad)))
 	}
-	return &settings{o, selector}, err
+	return &settings{o, selector, kubenode.FindSelf(o.OwnPod)}, errors.Join(err, kubenode.CheckOverride("OwnPod", o.OwnPod))
 }
 
 // longest stands in for "for ever", so that sums of durations don't overflow.
@@ -178,6 +210,8 @@ func (o DrainOptions) consistent() error {
 		return errclass.Invalid("LoadBalancerDelay", "it needs ExcludeFromLoadBalancers")
 	case o.ExpireAfter > 0 && o.Key == "":
 		return errclass.Invalid("ExpireAfter", "it needs a Key")
+	case o.Advice && (o.Key == "" || o.Doomed):
+		return errclass.Invalid("Advice", "it needs a Key, and can't go with Doomed")
 	}
 	return nil
 }

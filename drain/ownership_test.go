@@ -1,6 +1,7 @@
 package drain_test
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/belay/belay/drain"
@@ -73,4 +75,40 @@ func TestCordonIsLiftedUnlessManagedFieldsGiveItToAnother(t *testing.T) {
 		require.NoError(t, err)
 		w.assertPristine("a")
 	})
+}
+
+func TestWhatAnotherToolAppliesOnTopOfOursStays(t *testing.T) {
+	type scenario struct {
+		config          *applycorev1.NodeApplyConfiguration
+		cordoned, label bool
+	}
+	for name, s := range map[string]scenario{
+		"cordon": {applycorev1.Node("a").WithSpec(applycorev1.NodeSpec().WithUnschedulable(true)), true, false},
+		"label":  {applycorev1.Node("a").WithLabels(map[string]string{corev1.LabelNodeExcludeBalancers: "true"}), false, true},
+		"other":  {applycorev1.Node("a").WithLabels(map[string]string{"unschedulable": "true"}), false, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, client := t.Context(), fake.NewClientset(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
+			manager, nodes, tool := drain.New(client), client.CoreV1().Nodes(), metav1.ApplyOptions{FieldManager: "tool"}
+			_, err := manager.Cordon(ctx, "a", with(options{ExcludeFromLoadBalancers: true}))
+			require.NoError(t, err)
+			node, err := nodes.Apply(ctx, s.config, tool)
+			require.NoError(t, err)
+			assert.Equal(t, !s.cordoned, strings.Contains(drain.ReadMark(node).Remedy, "uncordon"))
+
+			_, err = manager.Uncordon(ctx, "a")
+
+			require.NoError(t, err)
+			node, err = nodes.Get(ctx, "a", metav1.GetOptions{})
+			require.NoError(t, err)
+			assert.Equal(t, s.cordoned, node.Spec.Unschedulable)
+			assert.Equal(t, s.label, node.Labels[corev1.LabelNodeExcludeBalancers] != "")
+			assert.Empty(t, node.Annotations)
+
+			node, err = nodes.Apply(ctx, applycorev1.Node("a"), tool)
+			require.NoError(t, err)
+			assert.False(t, node.Spec.Unschedulable, "it goes when the tool lets go of it")
+			assert.Empty(t, node.Labels)
+		})
+	}
 }

@@ -108,8 +108,14 @@ func (g *pdb) exempts(pod *corev1.Pod) bool {
 
 // numbers returns the budget as it will be once it shows our evictions.
 func (g *pdb) numbers() Budget {
+	var problem string
+	for _, c := range g.budget.Status.Conditions {
+		if c.Type == policyv1.DisruptionAllowedCondition && c.Reason == policyv1.SyncFailedReason {
+			problem = c.Reason + ": " + c.Message
+		}
+	}
 	return Budget{
-		Namespace: g.budget.Namespace, Name: g.budget.Name,
+		Namespace: g.budget.Namespace, Name: g.budget.Name, Problem: problem,
 		DisruptionsAllowed: max(g.allowed()-g.unseen, 0),
 		CurrentHealthy:     max(g.budget.Status.CurrentHealthy-g.unseen, 0),
 		DesiredHealthy:     g.budget.Status.DesiredHealthy,

@@ -174,6 +174,10 @@ func TestBadInputIsNamedBeforeAnyRequest(t *testing.T) {
 			`DaemonSets: "keep"`:                      {"a", options{DaemonSets: "keep"}},
 			"ForceAfter: it needs Force":              {"a", options{ForceAfter: time.Minute}},
 			"ExpireAfter: it needs a Key":             {"a", options{ExpireAfter: time.Minute}},
+			"Advice: it needs a Key":                  {"a", options{Advice: true}},
+			"can't go with Doomed":                    {"a", options{Advice: true, Key: "k", Doomed: true}},
+			`OwnPod: "a/b/c"`:                         {"a", options{OwnPod: "a/b/c"}},
+			"DeadAfter: -1s is negative":              {"a", options{DeadAfter: -time.Second}},
 			"LoadBalancerDelay: it needs ExcludeFrom": {"a", options{LoadBalancerDelay: time.Minute}},
 		} {
 			report, err := w.manager.Drain(t.Context(), in.node, nil, with(in.o))

@@ -97,6 +97,8 @@ const (
 	ReasonMirror      Reason = "mirror"       // the kubelet runs it from a file
 	ReasonNotSelected Reason = "not-selected" // PodSelector does not match it
 	ReasonFilter      Reason = "filter"       // the caller's Filter decided
+	ReasonDeadNode    Reason = "dead-node"    // it is terminating on a node that [DrainOptions.DeadAfter] takes for dead
+	ReasonReturning   Reason = "returning"    // its controller keeps putting it back despite the cordon
 )
 
 // Outcome is what a call did to a pod. Later releases may add outcomes.
@@ -123,6 +125,8 @@ type Pod struct {
 	Outcome Outcome `json:"outcome"`
 	// Gone is true once the pod was seen to have left the node.
 	Gone bool `json:"gone,omitempty"`
+	// DoNotDisrupt is true if the pod, unfinished, asks not to be disrupted, whether or not it is waited for.
+	DoNotDisrupt bool `json:"doNotDisrupt,omitempty"`
 }
 
 // String returns text such as "evict pod shop/web-1: it has finished".

@@ -14,63 +14,75 @@ import (
 )
 
 // Uncordon removes the caller's mark, and whichever of the cordon, taint and label
-// belay added. A node with no mark is done, and unchanged, even if somebody else
-// has cordoned it. A cordon under another key is [belay.ErrConflict], and a doomed
-// node's is [ErrDoomed] too. If somebody has lifted belay's cordon and made their
-// own, and the Node's managed fields show that, theirs stays.
+// belay added, or gives back the advice that the cordon took over. A node with no
+// mark, or only another's advice, is done, and unchanged. Any other cordon under
+// another key is [ErrClaimed], and a doomed node's is [ErrDoomed] too. A cordon or a
+// label stays if the Node's managed fields show that somebody else has set it too, or since.
 func (m *Manager) Uncordon(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
 	return m.cordonStep(ctx, "uncordon node", node, opts, func(ctx context.Context, c *cordoner) error {
-		return c.uncordon(ctx, c.mayLift)
+		return c.uncordon(ctx, c.liftOwn)
 	})
 }
 
-func (c *cordoner) mayLift(node *corev1.Node, m *cordonMark) error {
-	switch {
-	case m.doomed && node.Spec.Unschedulable:
-		return conflict(ErrDoomed)
-	case m.doomed: // somebody has uncordoned it, so it has survived
-	case !c.owns(m) && (m.key != digest(c.options.Key) || m.state() != belay.MarkAbandoned):
-		return conflict(foreign(m))
+// liftOwn returns the edit that removes what belongs to the caller's key.
+func (c *cordoner) liftOwn(node *corev1.Node, m *cordonMark) (*edit, error) {
+	key := digest(c.options.Key)
+	withdrawn := m.advice != nil && m.advice.key == key
+	if withdrawn {
+		m.advice = nil
 	}
-	return nil
+	switch {
+	case m.doomed() && node.Spec.Unschedulable:
+		return nil, conflict(foreign(m))
+	case m.doomed(): // somebody has uncordoned it, so it has survived
+	case c.owns(m), m.key == key && m.state() == belay.MarkAbandoned:
+	case withdrawn:
+		return &edit{mark: m}, nil
+	case m.rank == RankAdvice && !c.options.Advice: // as an earlier call may have given it back
+		return nil, nil
+	default:
+		return nil, conflict(foreign(m))
+	}
+	return lift(node, m, nil), nil
 }
 
-// Recover lifts the cordon of an operation that died, as its own undo would
-// have. It reads the Node afresh, and fails with [belay.ErrConflict] unless the
-// mark is [belay.MarkAbandoned]. A Node with no mark is done, and unchanged. It retries
-// for up to UndoTimeout.
+// Recover lifts the cordon of an operation that died, as its own undo would have, or
+// advice that has expired. It also removes the label, taint and held mark from a node
+// that somebody has uncordoned. It reads the Node afresh, and fails with
+// [belay.ErrConflict] unless [Mark.Recoverable] holds. A Node with no mark is done, and
+// unchanged. It retries for up to UndoTimeout.
 func (m *Manager) Recover(ctx context.Context, node string, opts ...func(*DrainOptions)) (Status, error) {
 	return m.cordonStep(ctx, "recover node", node, opts, func(ctx context.Context, c *cordoner) error {
 		ctx, cancel := poll.WithTimeout(ctx, c.options.UndoTimeout)
 		defer cancel()
-		return poll.Retry(ctx, c.op, func(ctx context.Context) error { return c.uncordon(ctx, abandoned) })
+		return poll.Retry(ctx, c.op, func(ctx context.Context) error { return c.uncordon(ctx, c.liftRecoverable) })
 	})
 }
 
-func abandoned(_ *corev1.Node, m *cordonMark) error {
-	if state := m.state(); state != belay.MarkAbandoned {
-		return conflict(fmt.Errorf("its cordon is %s, not abandoned", state))
+func (c *cordoner) liftRecoverable(node *corev1.Node, m *cordonMark) (*edit, error) {
+	switch {
+	case ReadMark(node).Recoverable():
+		return lift(node, m, nil), nil
+	case m.rank == RankAdvice && c.patched == request.MaybeApplied: // our last try gave it back
+		return nil, nil
 	}
-	return nil
+	return nil, conflict(fmt.Errorf("its cordon is %s, not abandoned", m.state()))
 }
 
-// uncordon lifts the node's marked cordon, if allowed has no objection.
-func (c *cordoner) uncordon(ctx context.Context, allowed func(*corev1.Node, *cordonMark) error) error {
-	err := c.update(ctx, func(node *corev1.Node) (*edit, error) {
+// uncordon applies plan's edit to the node's mark, if it has one.
+func (c *cordoner) uncordon(ctx context.Context, plan func(*corev1.Node, *cordonMark) (*edit, error)) error {
+	err := c.update(ctx, func(node *corev1.Node) (e *edit, err error) {
 		m, err := readCordonMark(node)
 		if err != nil {
 			return nil, conflict(err)
 		}
-		if m == nil {
-			if c.patched == request.MaybeApplied {
-				c.patched = request.Applied
-			}
-			return nil, nil
+		if m != nil {
+			e, err = plan(node, m)
 		}
-		if err := allowed(node, m); err != nil {
-			return nil, err
+		if e == nil && err == nil && c.patched == request.MaybeApplied { // only its reply was lost
+			c.patched = request.Applied
 		}
-		return lift(m, nil), nil
+		return e, err
 	})
 	if err == nil && c.patched == request.Applied {
 		c.op.Step(ctx, StepUncordon, "uncordoned")
@@ -78,8 +90,12 @@ func (c *cordoner) uncordon(ctx context.Context, allowed func(*corev1.Node, *cor
 	return err
 }
 
-// lift returns the edit that takes a cordon back to prior, or with nil removes it.
-func lift(m, prior *cordonMark) *edit {
+// lift returns the edit that takes a cordon back to prior or, with nil, to the advice
+// that it took over. If there is none that still stands, it removes the cordon.
+func lift(node *corev1.Node, m, prior *cordonMark) *edit {
+	if prior == nil && m.advice != nil && !m.advice.mark().Expired() && node.Spec.Unschedulable {
+		prior = m.advice
+	}
 	if prior == nil {
 		return &edit{remove: m.added}
 	}
@@ -140,10 +156,10 @@ func (c *cordoner) takeBack(ctx context.Context) error {
 		switch {
 		case ours && c.fence != nil && m.String() == c.fence.String():
 			return &edit{mark: c.fenced}, nil
-		case ours && m.doomed:
+		case ours && m.doomed():
 			return nil, undo.Leave(belay.LeftKept, ErrDoomed)
 		case ours:
-			return lift(m, c.prior), nil
+			return lift(node, m, c.prior), nil
 		case fenced:
 			return c.fenceOff(m), nil
 		case m == nil && node.Spec.Unschedulable && c.patched == request.Applied && !c.lifting && c.added.has(partCordon):
@@ -167,7 +183,7 @@ func (c *cordoner) takeBack(ctx context.Context) error {
 
 // fenceOff returns an edit that changes only the mark, for takeBack to reverse.
 func (c *cordoner) fenceOff(found *cordonMark) *edit {
-	bare := cordonMark{deadline: deadlineIn(c.options.UndoTimeout), since: c.since}
+	bare := cordonMark{deadline: deadlineIn(c.options.UndoTimeout), since: c.since, rank: RankRemoval}
 	if found != nil {
 		bare = *found
 	}

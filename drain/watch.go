@@ -27,7 +27,7 @@ const (
 // evictUntilEmpty feeds [decide] from watches, until those show the node drained, or
 // that only a live read can tell.
 func (d *nodeDrain) evictUntilEmpty(ctx context.Context, began time.Time) error {
-	if d.drained() {
+	if d.drained() || d.volumes.needsRead() {
 		return nil
 	}
 	pdbs, leave := d.manager.pdbs.join(ctx, d.manager.client)
@@ -50,9 +50,7 @@ func (d *nodeDrain) evictUntilEmpty(ctx context.Context, began time.Time) error 
 			next := e.advance(s)
 			alarm = earliest(alarm, earliest(next.wakeAt, next.retryAt))
 		}
-		// An attached volume may be that of a pod which has come to stay since the last read.
-		inDoubt := len(d.attachedVolumes()) > 0 && !d.volumes.knows(d.pods.stayingClaims())
-		if e.inFlight == 0 && (e.fatal != nil || d.drained() || inDoubt) {
+		if e.inFlight == 0 && (e.fatal != nil || d.drained() || d.volumes.needsRead()) {
 			return e.fatal
 		}
 		select {

@@ -2,6 +2,7 @@ package drain_test
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
@@ -39,11 +41,13 @@ type world struct {
 	manager *drain.Manager
 	start   time.Time
 	events  []belay.Event
+	// wrap, if set, stands between later processes and the cluster.
+	wrap func(http.RoundTripper) http.RoundTripper
 }
 
 func newWorld(t *testing.T) *world {
 	cloud := belaytest.New(belaytest.Strict)
-	c := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.FullVolumes = false })
+	c := cluster.New(cloud, cluster.Strict)
 	c.AddNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "aws:///us-east-1a/i-0aaaaaaaaaaaaaaaa" })
 	c.AddNode("b")
 	return &world{Cluster: c, t: t, cloud: cloud, manager: drain.New(c.Client()), start: time.Now()}
@@ -61,7 +65,9 @@ func each[T any](t *testing.T, cases map[string]T, test func(*testing.T, *world,
 }
 
 // process returns the manager of another process.
-func (w *world) process() *drain.Manager { return drain.New(w.Client()) }
+func (w *world) process() *drain.Manager {
+	return drain.New(w.Client(func(c *rest.Config) { c.Wrap(w.wrap) }))
+}
 
 // add puts a workload on node a.
 func (w *world) add(spec cluster.Workload) []string {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -47,12 +48,37 @@ func Rejected(err error) bool {
 	var network *net.OpError
 	var certificate *tls.CertificateVerificationError
 	switch code := status(err); {
+	case Admission(err):
+		return true
 	case code != 0:
 		return code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusRequestTimeout
 	case errors.As(err, &network):
 		return network.Op == "dial"
 	}
 	return errors.As(err, &certificate) || unsent(err)
+}
+
+// admission matches the API server's accounts of what admission control has stopped.
+var admission = regexp.MustCompile(`admission webhook ".*" denied the request|failed calling webhook "|ValidatingAdmissionPolicy '.*' (with binding '.*' )?denied request`)
+
+// Admission reports whether an admission webhook or policy stopped the request, or a
+// webhook that must be asked could not be. The status code is then the webhook's choice.
+func Admission(err error) bool {
+	var api apierrors.APIStatus
+	return errors.As(err, &api) && admission.MatchString(api.Status().Message)
+}
+
+// Unserved reports whether the API server itself says that it has no such API, as opposed to no such object.
+func Unserved(err error) bool {
+	switch status(err) {
+	case http.StatusNotFound:
+		return !apierrors.IsUnexpectedServerError(err) && strings.Contains(err.Error(), "could not find the requested resource")
+	case http.StatusBadRequest: // it has only an older version
+		return strings.Contains(err.Error(), "is registered for version")
+	case http.StatusMethodNotAllowed:
+		return !Admission(err)
+	}
+	return false
 }
 
 func class(err error) error {

@@ -3,6 +3,7 @@ package kubenode
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +25,14 @@ func SetByOther(node *corev1.Node, path ...string) (other bool) {
 		other = true
 	}
 	return other
+}
+
+// AppliedByOther reports whether somebody else asks for the field's value by server-side
+// apply, which is the only way to share a field with the manager that set it.
+func AppliedByOther(node *corev1.Node, path ...string) bool {
+	return slices.ContainsFunc(node.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager != mark.FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && owns(entry.FieldsV1, path)
+	})
 }
 
 // fieldSet is the tree of the fields that one manager owns.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,14 +22,18 @@ type Patch struct {
 	Unschedulable       *bool
 	// Taints replaces the whole list, unless it is nil.
 	Taints []corev1.Taint
+	// Disown takes belay out of the Node's managed fields. A field that it shared
+	// would otherwise stay set when its other owner stops applying it.
+	Disown bool
 }
 
 // mergePatch is a JSON merge patch.
 type mergePatch struct {
 	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion,omitempty"`
-		Annotations     map[string]*string `json:"annotations,omitempty"`
-		Labels          map[string]*string `json:"labels,omitempty"`
+		ResourceVersion string                      `json:"resourceVersion,omitempty"`
+		Annotations     map[string]*string          `json:"annotations,omitempty"`
+		Labels          map[string]*string          `json:"labels,omitempty"`
+		ManagedFields   []metav1.ManagedFieldsEntry `json:"managedFields,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
 		Unschedulable *bool          `json:"unschedulable,omitempty"`
@@ -42,6 +47,10 @@ func (p Patch) Apply(ctx context.Context, client kubernetes.Interface, node *cor
 	var patch mergePatch
 	patch.Metadata.ResourceVersion, patch.Metadata.Annotations, patch.Metadata.Labels = node.ResourceVersion, p.Annotations, p.Labels
 	patch.Spec.Unschedulable, patch.Spec.Taints = p.Unschedulable, p.Taints
+	if p.Disown {
+		ours := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == mark.FieldManager }
+		patch.Metadata.ManagedFields = slices.DeleteFunc(slices.Clone(node.ManagedFields), ours)
+	}
 	body, _ := json.Marshal(patch) // it holds nothing that can fail
 	changed, err := client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: mark.FieldManager})
 	if err != nil {

@@ -2,6 +2,7 @@ package kubenode
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,13 +10,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/kubeerr"
 )
 
 // EvictPod evicts the very pod given, and no later one of the same name. Grace is in seconds, or nil for the pod's own.
 func EvictPod(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod, grace *int64) error {
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: deletion(pod, grace)}
-	return kubeerr.Wrap("create pods/eviction", client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, eviction))
+	err := client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, eviction)
+	if kubeerr.Unserved(err) { // which must not pass for a pod that is gone
+		return errclass.Rejected(errclass.Final(fmt.Errorf("the API server has no eviction API (policy/v1), so pods can only be deleted: %w", err)))
+	}
+	return kubeerr.Wrap("create pods/eviction", err)
 }
 
 // DeletePod is [EvictPod] without regard to PodDisruptionBudgets.

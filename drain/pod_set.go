@@ -9,81 +9,17 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/observe"
-	"github.com/belay/belay/internal/poll"
 )
 
-// podID tells pods apart. The fake clientset sets no UIDs, so the name is part of it.
-type podID struct {
-	namespace, name string
-	uid             types.UID
-}
-
-func idOf(pod *corev1.Pod) podID { return podID{pod.Namespace, pod.Name, pod.UID} }
-
-// trackedPod is a pod that was seen on the node.
-type trackedPod struct {
-	Pod
-	pod *corev1.Pod // nil once gone
-	// replacement is a DaemonSet's pod that stands in for one already evicted.
-	replacement bool
-	// waitFor is whether [DrainOptions.WaitFor] holds for it.
-	waitFor bool
-
-	inFlight bool // a request for it has no answer yet
-	// accepted is the kinds of request that were accepted for it.
-	accepted []requestKind
-	// unanswered is what the last request did, if it got through unseen.
-	unanswered Outcome
-	// lastBlocker is why lastRequest failed, or why the first is put off. The next waits until notBefore.
-	lastBlocker *Blocker
-	lastRequest requestKind
-	notBefore   time.Time
-	pauses      *poll.Backoff
-	// blocker is why it is still there, if that has been decided.
-	blocker *Blocker
-	// reported is the reason that the last event gave.
-	reported BlockReason
-}
-
-// awaited reports whether the drain is not done while p is there.
-func (p *trackedPod) awaited() bool { return !p.Gone && p.Action != ActionSkip }
-
-// leaving reports whether p is on its way out.
-func (p *trackedPod) leaving() bool { return len(p.accepted) > 0 || p.pod.DeletionTimestamp != nil }
-
-// touched reports whether the call has removed p, or may have.
-func (p *trackedPod) touched() bool { return p.Outcome != OutcomeUntouched }
-
-// aheadOfWatch reports whether p's removal was accepted, and does not show yet.
-func (p *trackedPod) aheadOfWatch() bool {
-	return p.awaited() && p.leaving() && p.pod.DeletionTimestamp == nil
-}
-
-// ownBlocker returns p's blocker, which other pods may share, as the caller's own copy.
-func (p *trackedPod) ownBlocker() Blocker {
-	b := *p.blocker
-	b.Resource, b.Budgets = p.resource(), slices.Clone(b.Budgets)
-	if p.blocker == stopping && p.pod.DeletionTimestamp != nil {
-		b.Message += ", with grace until " + timestamp(p.pod.DeletionTimestamp.Time)
-	}
-	return b
-}
-
-func (p *trackedPod) set(v verdict) { p.Action, p.Reason, p.Message = v.action, v.reason, v.message }
-
-// backOff puts off the next request for p by a growing pause, and at least by hint.
-func (p *trackedPod) backOff(hint time.Duration) {
-	if p.pauses == nil {
-		p.pauses = poll.NewBackoff(p.resource().Name(), time.Second, 15*time.Second)
-	}
-	p.notBefore = time.Now().Add(max(p.pauses.Next(), hint))
-}
+// returnsFor is how long pods that land despite the cordon are evicted, which is about twice.
+const returnsFor = 8 * time.Second
 
 // podSet is every pod that a call has seen on its node.
 type podSet struct {
@@ -100,6 +36,8 @@ type podSet struct {
 	daemonSets map[string]bool
 	// evictingSince is when earlier calls may have begun to evict, or zero if none has.
 	evictingSince time.Time
+	// lateSince is when the first late pods to be evicted were created.
+	lateSince time.Time
 }
 
 // listed takes in a whole list.
@@ -137,15 +75,30 @@ func (s *podSet) changed(ctx context.Context, pod *corev1.Pod, gone bool) {
 
 func (s *podSet) add(pod *corev1.Pod) {
 	p := &trackedPod{Pod: Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Outcome: OutcomeUntouched}, pod: pod}
+	created := pod.CreationTimestamp.Time
+	afterEarlierCalls := !s.evictingSince.IsZero() && created.After(s.evictingSince)
 	if owner := kubenode.DaemonSetOf(pod); owner != "" {
-		p.replacement = s.daemonSets[owner] || (!s.evictingSince.IsZero() && pod.CreationTimestamp.After(s.evictingSince))
+		p.replacement = s.daemonSets[owner] || afterEarlierCalls
 	}
-	p.set(s.options.classify(pod, p.replacement))
-	if s.asked {
+	if p.late = s.asked || afterEarlierCalls; p.late {
 		// It tolerates the cordon or names the node. Evicting each replacement at once would be a storm.
 		p.notBefore, p.lastBlocker = time.Now().Add(askLater), returning
+		if !s.asked {
+			p.notBefore = created.Add(askLater)
+		}
 	}
+	p.returned = !s.lateSince.IsZero() && created.Sub(s.lateSince) >= returnsFor && metav1.GetControllerOfNoCopy(pod) != nil
+	s.classify(p)
 	s.all, s.present[idOf(pod)] = append(s.all, p), p
+}
+
+func (s *podSet) classify(p *trackedPod) {
+	p.set(s.options.classify(p.pod, p.replacement))
+	p.DoNotDisrupt = !kubenode.PodFinished(p.pod) && DoNotDisrupt(p.pod)
+	// Such a pod runs elsewhere once the node has gone. One that names the node can't.
+	if p.awaited() && p.pinned() && (toleratesCordon(p.pod) || s.options.Doomed) {
+		p.set(verdict{ActionSkip, ReasonReturning, "its controller keeps putting it back despite the cordon"})
+	}
 }
 
 // reassess brings p's plan and outcome in line with the pod as last seen.
@@ -156,22 +109,25 @@ func (s *podSet) reassess(p *trackedPod) {
 	switch {
 	case p.Gone:
 	case !p.leaving() && !p.inFlight:
-		p.set(s.options.classify(p.pod, p.replacement))
+		s.classify(p)
 	case p.Action == ActionRefuse:
 		p.set(s.options.classifyByLoss(p.pod))
 	}
 }
 
 // refresh does what depends on the clock: it asks WaitFor, and stops waiting for pods that are as gone as they need to be.
-func (s *podSet) refresh() {
+func (s *podSet) refresh(kubelet kubeletState) {
 	limit := s.options.SkipTerminatingAfter
 	for p := range s.awaited {
 		switch {
 		case p.pod.DeletionTimestamp == nil:
-			p.waitFor = s.options.WaitFor != nil && !kubenode.PodFinished(p.pod) && s.options.WaitFor(p.pod)
+			mayEnd := kubelet == kubeletAlive && !kubenode.PodFinished(p.pod) && !s.options.self.Is(p.pod) // ours waits for this drain
+			p.waitFor = mayEnd && s.options.WaitFor != nil && s.options.WaitFor(p.pod)
 		case p.Reason == ReasonFinished && len(p.pod.Finalizers) > 0:
 			p.set(verdict{ActionSkip, ReasonFinished, "it has finished, and only its finalizers keep it"})
-		case limit > 0 && time.Since(p.pod.DeletionTimestamp.Time) >= limit:
+		case kubelet == kubeletSilent, kubelet == kubeletBroken && passed(p.pod.DeletionTimestamp.Add(overdueAfter)):
+			p.set(verdict{ActionSkip, ReasonDeadNode, "it is terminating, and its dead node won't report it stopped"})
+		case passed(after(p.pod.DeletionTimestamp.Time, limit)):
 			p.set(verdict{ActionSkip, ReasonTerminating, fmt.Sprintf("its grace period ended over %s ago", limit)})
 		}
 	}
@@ -180,6 +136,14 @@ func (s *podSet) refresh() {
 // asking notes that p is being asked to leave, so that what comes in its place is recognised.
 func (s *podSet) asking(p *trackedPod) {
 	s.asked, s.daemonSets[kubenode.DaemonSetOf(p.pod)] = true, true
+	if !p.late || !s.lateSince.IsZero() {
+		return
+	}
+	for other := range s.awaited {
+		if other.pod.CreationTimestamp.After(s.lateSince) {
+			s.lateSince = other.pod.CreationTimestamp.Time
+		}
+	}
 }
 
 // block records a decision's blockers, and reports those that are new.
@@ -244,12 +208,16 @@ func (s *podSet) blockers() Blockers {
 	return append(unusual, routine...)
 }
 
-// refusal names the pods that the options don't allow to be removed.
+// refusal names the pods that the options don't allow to be removed or, once
+// no others are left, those that can't be kept off the node.
 func (s *podSet) refusal() error {
 	var refused Blockers
+	onlyPinned := !slices.ContainsFunc(s.all, func(p *trackedPod) bool { return p.awaited() && !p.pinned() })
 	for p := range s.awaited {
 		if p.Action == ActionRefuse {
 			refused = append(refused, Blocker{Resource: p.resource(), Message: p.Message})
+		} else if onlyPinned {
+			refused = append(refused, Blocker{Resource: p.resource(), Message: "it names the node, and has landed despite the cordon again and again"})
 		}
 	}
 	if len(refused) == 0 {

@@ -42,6 +42,7 @@ type Fault struct {
 	skip     int
 	times    int
 	share    float64
+	serial   int // among those that hit a share
 	plan     plan
 }
 

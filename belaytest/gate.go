@@ -39,6 +39,7 @@ type gate struct {
 	random  *rand.Rand
 	latency time.Duration
 	faults  []*Fault
+	shares  int // how many faults have hit only a share
 	calls   []*Call
 }
 
@@ -52,6 +53,12 @@ func (c *Cloud) Inject(faults ...Fault) (remove func()) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	for _, f := range added {
+		if f.share < 1 {
+			g.shares++
+			f.serial = g.shares
+		}
+	}
 	g.faults = append(g.faults, added...)
 	return func() {
 		g.mu.Lock()
@@ -89,13 +96,13 @@ func (g *gate) admit(p *Process, call *Call) (time.Duration, plan) {
 	g.calls = append(g.calls, call)
 
 	var sum plan
-	for i, f := range g.faults {
+	for _, f := range g.faults {
 		action := f.match(p, *call)
 		switch {
 		case action == "" || f.times <= 0:
 		case f.skip > 0:
 			f.skip--
-		case f.share >= 1 || g.chance(p, i) < f.share:
+		case f.share >= 1 || g.chance(p, f) < f.share:
 			f.times--
 			if sum.refuse == "" {
 				sum.refuse, sum.late, sum.denied = f.plan.refuse, f.plan.late, action
@@ -110,10 +117,11 @@ func (g *gate) admit(p *Process, call *Call) (time.Duration, plan) {
 	return g.latency, sum
 }
 
-// chance decides whether the i-th fault, which hits a share of calls, hits this one.
-func (g *gate) chance(p *Process, i int) float64 {
+// chance decides whether a fault that hits a share of calls hits this one. In a
+// repeatable cloud, faults that only watch, such as a log's, don't change the answer.
+func (g *gate) chance(p *Process, f *Fault) float64 {
 	if g.repeatable.Load() {
-		return p.draw(fmt.Sprint("fault ", i))
+		return p.draw(fmt.Sprint("fault ", f.serial))
 	}
 	return g.random.Float64()
 }

@@ -34,7 +34,7 @@ func (w *world) supervise(ctx context.Context, name string, program func(context
 func (w *world) handler(ctx context.Context, p *belaytest.Process, name string) error {
 	scope := termination.Scope{Tags: groups()[0].Tags, Hooks: []string{hook}}
 	handler, err := kube.New(w.cluster.ClientFor(p), termination.NewQueue(sqs.NewFromConfig(p.Config()), w.queue), scope, func(o *kube.Options) {
-		o.AutoScaling, o.EC2, o.Logger = autoscaling.NewFromConfig(p.Config()), ec2.NewFromConfig(p.Config()), w.logFor(name)
+		o.AutoScaling, o.EC2, o.Logger = autoscaling.NewFromConfig(p.Config()), ec2.NewFromConfig(p.Config()), w.logFor(p, name)
 	})
 	if err != nil {
 		panic(err)
@@ -44,7 +44,7 @@ func (w *world) handler(ctx context.Context, p *belaytest.Process, name string) 
 
 func (w *world) janitor(ctx context.Context, p *belaytest.Process, name string) error {
 	m, err := inventory.New(autoscaling.NewFromConfig(p.Config()), ec2.NewFromConfig(p.Config()), inventory.Scope{Cluster: "prod"}, func(o *inventory.Options) {
-		o.Kubernetes, o.PollInterval, o.Logger = w.cluster.ClientFor(p), pollInterval, w.logFor(name)
+		o.Kubernetes, o.PollInterval, o.Logger = w.cluster.ClientFor(p), pollInterval, w.logFor(p, name)
 		o.Run.Repair.Kinds = []inventory.Kind{
 			inventory.KindAbandonedCycle, inventory.KindAbandonedCordon, inventory.KindInstanceWithoutNode, inventory.KindNodeWithoutInstance,
 		}
@@ -64,7 +64,7 @@ func (w *world) janitor(ctx context.Context, p *belaytest.Process, name string) 
 
 func (w *world) cycles(p *belaytest.Process, name string) *cycle.Manager {
 	return cycle.New(autoscaling.NewFromConfig(p.Config()), ec2.NewFromConfig(p.Config()), w.cluster.ClientFor(p), func(o *cycle.Options) {
-		o.PollInterval, o.Logger = pollInterval, w.logFor(name)
+		o.PollInterval, o.Logger = pollInterval, w.logFor(p, name)
 	})
 }
 

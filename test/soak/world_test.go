@@ -64,6 +64,9 @@ func newWorld(seed uint64, random *rand.Rand, log *slog.Logger) *world {
 	if log != nil {
 		w.note("reads lag by %s", lag)
 		cloud.OnInstance(func(i belaytest.Instance) { w.note("%s %s, %s in %q", i.ID, i.State, i.Lifecycle, i.Group) })
+		for _, action := range []string{"SetDesiredCapacity", "Terminate*", "Detach*", "Attach*", "Update*"} {
+			cloud.Inject(belaytest.After("autoscaling:"+action, func() { w.noteSizes(action) }))
+		}
 	}
 	return w
 }
@@ -74,11 +77,31 @@ func (w *world) note(format string, args ...any) {
 	}
 }
 
-func (w *world) logFor(program string) *slog.Logger {
+func (w *world) noteSizes(action string) {
+	sizes := ""
+	for _, g := range w.cloud.Groups() {
+		sizes += fmt.Sprintf(" %s=%d/%d", g.Name, g.Desired, g.Max)
+	}
+	w.note("after %s:%s", action, sizes)
+}
+
+func (w *world) logFor(p *belaytest.Process, program string) *slog.Logger {
 	if w.log == nil {
 		return nil
 	}
-	return w.log.With("by", program)
+	return slog.New(whileAlive{w.log.With("by", program).Handler(), p})
+}
+
+// whileAlive drops what a killed process goes on to log.
+type whileAlive struct {
+	slog.Handler
+	process *belaytest.Process
+}
+
+func (h whileAlive) Enabled(context.Context, slog.Level) bool { return !dead(h.process) }
+
+func (h whileAlive) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return whileAlive{h.Handler.WithAttrs(attrs), h.process}
 }
 
 // inService returns a group's running instances whose Nodes pass a test.

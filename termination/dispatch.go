@@ -27,6 +27,9 @@ func (r *responder) dispatch(ctx context.Context, m Message, tags tagLookup) dis
 		r.op.Warn(ctx, fmt.Sprintf("cannot understand message %s", m.ID), m.Err)
 		return r.options.discard(r.options.DeleteUnreadable)
 	}
+	if len(m.Notices) == 0 {
+		r.op.Step(ctx, StepIgnore, fmt.Sprintf("message %s takes no instance away", m.ID))
+	}
 	dispositions := make([]disposition, len(m.Notices), len(m.Notices)+1)
 	var notices sync.WaitGroup
 	for i, n := range m.Notices {

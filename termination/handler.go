@@ -48,6 +48,10 @@ const (
 	StepSkip   belay.Step = "skip"   // it is out of scope, a repeat, or overtaken by events
 )
 
+// StepIgnore reports a message that has no notice, such as a test notification or an
+// unknown kind of event. It has no Detail.
+const StepIgnore belay.Step = "ignore"
+
 // Handler responds to the notices of its sources. Several can share one queue.
 type Handler struct {
 	sources  []Source

@@ -132,7 +132,7 @@ func (m *metadata) readTargetState(n Notice, body []byte) ([]Notice, error) {
 	if check.Name(string(body)) != "terminated" {
 		return nil, nil // a warm pool's states don't say whether the instance is coming or going
 	}
-	n.Kind, n.Code, n.Group, n.Hook = KindTerminate, "EC2", m.group, m.hook
+	n.Kind, n.Code, n.Group, n.Hook = KindTerminate, toEC2, m.group, m.hook
 	return []Notice{n}, nil
 }
 

@@ -14,12 +14,14 @@ type Kind string
 // The kinds of notice, with what each keeps in [Notice.Code].
 const (
 	// KindTerminate is Auto Scaling giving an instance up. Code is where it goes, if
-	// AWS says: "EC2" for termination, or "WarmPool".
+	// AWS says: "EC2" for termination, "WarmPool", or "AutoScalingGroup" when only its
+	// root volume is replaced.
 	KindTerminate Kind = "terminate"
 	// KindLaunch is a launch hook holding a new instance. Code is where it goes, if
 	// AWS says: "AutoScalingGroup" or "WarmPool".
 	KindLaunch Kind = "launch"
-	// KindSpot is a Spot interruption. Code is "terminate", "stop" or "hibernate".
+	// KindSpot is the interruption of a Spot instance, or of one in a Capacity
+	// Reservation that is reclaimed or ends. Code is "terminate", "stop" or "hibernate".
 	KindSpot Kind = "spot"
 	// KindRebalance says that a Spot instance is at risk. It has no code and no deadline.
 	KindRebalance Kind = "rebalance"
@@ -29,6 +31,13 @@ const (
 	// KindMaintenance is a scheduled retirement, stop or reboot. Code is AWS's own,
 	// such as "instance-retirement".
 	KindMaintenance Kind = "maintenance"
+)
+
+// Where a lifecycle action's instance goes.
+const (
+	toEC2      = "EC2"
+	toWarmPool = "WarmPool"
+	toGroup    = "AutoScalingGroup"
 )
 
 // Notice is one announcement about one instance, in the same form from every source.
@@ -68,12 +77,14 @@ func (n Notice) String() string {
 	return s
 }
 
-// MayReturn reports whether the instance is only being stopped, hibernated or put
-// in a warm pool, and so may run again under the same id.
+// MayReturn reports whether the instance is only being stopped, hibernated, put in a
+// warm pool or given a new root volume, and so may run again under the same id.
 func (n Notice) MayReturn() bool {
 	switch n.Code {
-	case "stop", "hibernate", "stopping", "stopped", "WarmPool":
+	case "stop", "hibernate", "stopping", "stopped", toWarmPool:
 		return true
+	case toGroup:
+		return n.Kind == KindTerminate
 	}
 	return false
 }

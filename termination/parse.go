@@ -18,7 +18,10 @@ const (
 	spotWarning  = 2 * time.Minute
 )
 
-var instanceID = regexp.MustCompile(`^i-([0-9a-f]{8}|[0-9a-f]{17})$`)
+var (
+	instanceID  = regexp.MustCompile(`^i-([0-9a-f]{8}|[0-9a-f]{17})$`)
+	instanceARN = regexp.MustCompile(`^arn:[^:]+:ec2:[^/]*:instance/`)
+)
 
 // Parse returns the notices in one message: an EventBridge event, a lifecycle
 // hook's own notification, or either of them wrapped by SNS. A Health event gives
@@ -27,7 +30,8 @@ var instanceID = regexp.MustCompile(`^i-([0-9a-f]{8}|[0-9a-f]{17})$`)
 // A message from AWS that takes no instance away gives no notices and no error:
 // a hook's test notification, an instance that starts, a kind of event unknown to
 // this release. Unknown fields are ignored. Anything else is an error that matches
-// [belay.ErrInvalid], as is a message over 2 MiB or inside more than 4 SNS envelopes.
+// [belay.ErrInvalid], as is maintenance of instances that names none, and a message
+// over 2 MiB or inside more than 4 SNS envelopes.
 func Parse(message []byte) ([]Notice, error) { return parse(message, time.Now()) }
 
 // parse dates a notice that has no time of its own as sent.
@@ -46,6 +50,7 @@ type envelope struct {
 	ID         text
 	DetailType text `json:"detail-type"`
 	Detail     json.RawMessage
+	Resources  texts
 	// EventBridge and Auto Scaling
 	Time text
 	// Auto Scaling
@@ -70,7 +75,7 @@ func unwrap(message []byte, sent time.Time) ([]Notice, error) {
 		base := Notice{ID: string(e.ID), Time: sent}
 		switch {
 		case e.DetailType != "":
-			return parseEvent(base, e.DetailType, e.Detail)
+			return parseEvent(base, e)
 		case e.LifecycleTransition != "":
 			return decode(base, message, lifecycleDetail.notices)
 		case strings.HasPrefix(e.Event.lower(), "autoscaling:"):
@@ -84,20 +89,23 @@ func unwrap(message []byte, sent time.Time) ([]Notice, error) {
 	return nil, fmt.Errorf("more than %d envelopes", maxEnvelopes)
 }
 
-func parseEvent(base Notice, detailType text, detail []byte) ([]Notice, error) {
-	switch detailType.lower() {
+func parseEvent(base Notice, e envelope) ([]Notice, error) {
+	switch detailType := e.DetailType.lower(); detailType {
 	case "ec2 instance-terminate lifecycle action", "ec2 instance-launch lifecycle action":
-		return decode(base, detail, lifecycleDetail.notices)
-	case "ec2 spot instance interruption warning":
-		return decode(base, detail, instanceDetail.spot)
+		return decode(base, e.Detail, lifecycleDetail.notices)
 	case "ec2 instance rebalance recommendation":
-		return decode(base, detail, instanceDetail.rebalance)
+		return decode(base, e.Detail, instanceDetail.rebalance)
 	case "ec2 instance state-change notification":
-		return decode(base, detail, instanceDetail.stateChange)
-	case "aws health event":
-		return decode(base, detail, healthDetail.notices)
+		return decode(base, e.Detail, instanceDetail.stateChange)
+	case "aws health event", "amazon health event":
+		return decode(base, e.Detail, func(d healthDetail, n Notice) ([]Notice, error) { return d.notices(n, e.Resources) })
+	default:
+		// Spot's, and a Capacity Reservation's, which AWS has spelt in several ways.
+		if strings.HasSuffix(detailType, " instance interruption warning") {
+			return decode(base, e.Detail, instanceDetail.interruption)
+		}
+		return nil, nil
 	}
-	return nil, nil
 }
 
 // decode reads a document of type D, and has it fill in base.
@@ -122,6 +130,12 @@ func (t *text) UnmarshalJSON(data []byte) error {
 
 func (t text) lower() string { return strings.ToLower(string(t)) }
 
+// instance reads an instance's id, by itself or at the end of an EC2 ARN of any partition.
+func (t text) instance() (id string, ok bool) {
+	id = instanceARN.ReplaceAllString(t.lower(), "")
+	return id, instanceID.MatchString(id)
+}
+
 // time reads each way in which AWS spells a time. One with no zone is in UTC.
 func (t text) time() (time.Time, bool) {
 	for _, layout := range []string{
@@ -134,4 +148,15 @@ func (t text) time() (time.Time, bool) {
 		}
 	}
 	return time.Time{}, false
+}
+
+// texts is a JSON list of strings, or one by itself. Any other value reads as empty.
+type texts []text
+
+func (t *texts) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*[]text)(t)) == nil {
+		return nil
+	}
+	*t = make(texts, 1)
+	return (*t)[0].UnmarshalJSON(data)
 }

@@ -163,6 +163,8 @@ func FuzzParse(f *testing.F) {
 	for _, seed := range []string{
 		fromHook, viaSNS(fromHook, 2), testNotification, health("upcoming", "4 Feb 2026 02:00:00 GMT", someID),
 		event(spotEvent, `"instance-id":"`+someID+`"`), event(stateEvent, `"instance-id":"`+someID+`","state":"stopped"`),
+		health("closed", "", "arn:aws-cn:ec2:cn-north-1:123456789012:instance/"+someID), strings.Replace(fromHook, "Destination", "Action", 1),
+		event("EC2 Capacity Reservation Instance Interruption Warning", `"instance-id":"`+someID+`","instance-termination-time":"2026-01-02T15:14:05Z"`),
 	} {
 		f.Add([]byte(seed))
 	}

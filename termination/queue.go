@@ -43,6 +43,9 @@ type QueueOptions struct {
 	// seconds. Lower it for a proxy that cuts idle connections sooner. Zero means
 	// 20 s, which is the most that SQS allows.
 	WaitTime time.Duration
+	// AllowFIFO accepts a FIFO queue. By default one is refused: it delivers nothing
+	// more of a message group while a notice is handled, which can take hours.
+	AllowFIFO bool
 }
 
 // NewQueue returns a source that long-polls the SQS queue at url, and reads its
@@ -54,13 +57,16 @@ type QueueOptions struct {
 // Its first Receive also checks that it may hide and delete messages, by asking
 // for both with a receipt handle that names none.
 func NewQueue(client QueueAPI, url string, opts ...func(*QueueOptions)) Source {
-	q := &queue{client: client, url: strings.TrimSpace(url), wait: check.Options(opts).WaitTime}
+	o := check.Options(opts)
+	q := &queue{client: client, url: strings.TrimSpace(url), wait: o.WaitTime}
 	q.invalid = check.Default("WaitTime", &q.wait, longPoll)
 	switch {
 	case client == nil:
 		q.invalid = errclass.Invalid("SQS client", "it is nil")
 	case q.url == "":
 		q.invalid = errclass.Invalid("queue URL", "it is empty")
+	case strings.HasSuffix(strings.TrimRight(q.url, "/"), ".fifo") && !o.AllowFIFO:
+		q.invalid = errclass.Invalid("queue URL", "in a FIFO queue one drain keeps all later notices waiting; give a standard queue")
 	case q.wait > longPoll:
 		q.invalid = errclass.Invalid("WaitTime", fmt.Sprintf("%v is over the %v that SQS allows", q.wait, longPoll))
 	}
@@ -144,9 +150,14 @@ func (q *queue) Delete(ctx context.Context, messages []Message) error {
 	return partial(actionDelete, out.Failed)
 }
 
+// wrap names the queue. A name or an ARN is not refused beforehand, since some servers take one.
 func (q *queue) wrap(err error) error {
-	if err == nil {
+	switch {
+	case err == nil:
 		return nil
+	case !strings.Contains(q.url, "://") && !belay.Retryable(err):
+		const wanted = `give its URL, not its name or ARN, as "aws sqs get-queue-url" prints it`
+		return errclass.Final(fmt.Errorf("queue %s: %s: %w", q.url, wanted, err), belay.ErrInvalid)
 	}
 	return fmt.Errorf("queue %s: %w", q.url, err)
 }

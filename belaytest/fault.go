@@ -42,7 +42,8 @@ type Fault struct {
 	skip     int
 	times    int
 	share    float64
-	serial   int // among those that hit a share
+	serial   int    // among those that hit a share
+	allowed  bucket // calls that it lets through
 	plan     plan
 }
 

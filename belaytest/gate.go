@@ -99,7 +99,7 @@ func (g *gate) admit(p *Process, call *Call) (time.Duration, plan) {
 	for _, f := range g.faults {
 		action := f.match(p, *call)
 		switch {
-		case action == "" || f.times <= 0:
+		case action == "" || f.times <= 0 || f.allowed.take(call.At):
 		case f.skip > 0:
 			f.skip--
 		case f.share >= 1 || g.chance(p, f) < f.share:

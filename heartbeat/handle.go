@@ -17,7 +17,8 @@ import (
 // [Handle.Stop]. It is safe for concurrent use.
 type Handle struct {
 	operation
-	pace pace
+	// lapse is when the action times out unless it gets a beat, as far as is known.
+	lapse atomic.Pointer[time.Time]
 
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -45,16 +46,16 @@ func (o operation) start(ctx context.Context) (*Handle, error) {
 	if began.IsZero() {
 		began = time.Now()
 	}
-	p, err := o.choosePace(ctx)
+	p, err := o.choosePace(ctx, readPatiently)
 	if err != nil {
 		return nil, err
 	}
-	h := &Handle{operation: o, pace: p, stopped: make(chan struct{})}
+	h := &Handle{operation: o, stopped: make(chan struct{})}
 	h.expiry = errclass.New(fmt.Sprintf("%v: AWS holds it for at most %s", ErrExpired, p.global), false, ErrExpired, ErrLost, belay.ErrTimeout)
 	if p.global > 0 && time.Since(began) >= p.global {
 		return nil, h.expiry
 	}
-	first, err := h.firstBeat(ctx)
+	first, err := h.firstBeat(ctx, p, began)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +68,7 @@ func (o operation) start(ctx context.Context) (*Handle, error) {
 	go func() {
 		defer close(h.stopped)
 		defer release()
-		if err := h.keepAlive(first); h.ctx.Err() == nil {
+		if err := h.keepAlive(p, first); h.ctx.Err() == nil {
 			h.failure.Store(&err)
 			h.cancel(err)
 		}
@@ -113,7 +114,8 @@ func (h *Handle) completeAndStop(ctx context.Context, result Result) error {
 func (h *Handle) completion(result Result) func(context.Context) error {
 	perhapsSent := false
 	return func(ctx context.Context) error {
-		err := h.complete(ctx, result)
+		// It goes ahead of the action's own next beat, which it saves.
+		err := h.keeper.limiter.do(ctx, h.op, h.lapse.Load().Add(-callTimeout), func() error { return h.complete(ctx, result) })
 		if isLost(err) && perhapsSent {
 			// The attempt whose reply we missed has ended it, unless its time ran out first.
 			if endCause := h.endCause(); isLost(endCause) && !inactive(endCause) {
@@ -124,56 +126,6 @@ func (h *Handle) completion(result Result) func(context.Context) error {
 		perhapsSent = perhapsSent || request.OutcomeOf(err) != request.NotApplied
 		return err
 	}
-}
-
-// firstBeat proves that the action is active, and returns when the beat was sent.
-func (h *Handle) firstBeat(ctx context.Context) (time.Time, error) {
-	ctx, cancel := poll.WithTimeout(ctx, min(h.pace.sureTimeout(), 2*time.Minute))
-	defer cancel()
-	return h.beatUntil(ctx, func(err error) bool { return !belay.Retryable(err) })
-}
-
-// keepAlive beats until the hold ends, and returns why if that is for it to say.
-func (h *Handle) keepAlive(last time.Time) error {
-	// The first gap is random, which spreads holds that began together for good.
-	gap := poll.Spread(h.op.String(), h.pace.interval) + 1
-	for poll.Sleep(h.ctx, time.Until(last.Add(gap))) {
-		var err error
-		if last, err = h.nextBeat(last); err != nil {
-			return err
-		}
-		gap = h.pace.interval
-	}
-	return nil
-}
-
-// nextBeat gets one more beat through before the hook lapses. Only a denial or
-// the end of the action stops it: even expired credentials may be renewed in time.
-func (h *Handle) nextBeat(last time.Time) (time.Time, error) {
-	ctx := h.ctx
-	if h.pace.heartbeat > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadlineCause(ctx, last.Add(h.pace.heartbeat),
-			lost(fmt.Errorf("no heartbeat got through for %s", h.pace.heartbeat)))
-		defer cancel()
-	}
-	sent, err := h.beatUntil(ctx, func(err error) bool { return isLost(err) || errors.Is(err, belay.ErrDenied) })
-	if err != nil {
-		return sent, errclass.Final(err)
-	}
-	return sent, nil
-}
-
-// beatUntil tries to beat until that works, fails for good, or ctx ends. Its pauses fit the hook's timeout.
-func (h *Handle) beatUntil(ctx context.Context, final func(error) bool) (sent time.Time, err error) {
-	room := max(h.pace.sureTimeout()-h.pace.interval, h.pace.sureTimeout()/10) // for retries, once a beat is due
-	longest := min(room/10, 15*time.Second)
-	pauses := poll.NewBackoff(h.op.String(), min(longest, 500*time.Millisecond), longest)
-	err = poll.Persist(ctx, h.op, pauses, final, func(ctx context.Context) error {
-		sent = time.Now()
-		return h.beat(ctx, min(max(room/3, time.Second), callTimeout), sendOnce)
-	})
-	return sent, err
 }
 
 // endCause returns why this hold has ended by itself, or nil if it has not.

@@ -42,6 +42,9 @@ var (
 	ErrExpired = errors.New("lifecycle action expired")
 	// ErrNotCompleted means that the work succeeded, but completing the action did not.
 	ErrNotCompleted = errors.New("work done, but the action was not completed")
+	// ErrOverloaded is the error of a warning, and is never returned: the account's rate
+	// limit can't carry all of a Keeper's holds, and some will lapse unless that changes.
+	ErrOverloaded = errors.New("too many holds for the account's rate limit")
 )
 
 // The steps that a hold reports, beside those of every operation.
@@ -60,11 +63,13 @@ type Options struct {
 }
 
 // Keeper holds lifecycle actions. It is safe for concurrent use. Share one, so
-// that holds under the same hook read its timeouts once.
+// that holds under the same hook read its timeouts once, and all holds take turns
+// when AWS throttles them.
 type Keeper struct {
 	client   API
 	observer observe.Observer
 	hooks    *expiring.Cache[hookKey, *hookEntry]
+	limiter  limiter
 }
 
 // New returns a Keeper. It makes no call and starts no goroutine. With a nil client,

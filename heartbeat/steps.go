@@ -24,7 +24,7 @@ func (k *Keeper) Beat(ctx context.Context, action Action, opts ...func(*HoldOpti
 	if invalid != nil {
 		return belay.Progress{}, invalid
 	}
-	p, err := o.choosePace(ctx)
+	p, err := o.choosePace(ctx, readOnce)
 	if err != nil {
 		return belay.Progress{}, err
 	}

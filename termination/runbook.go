@@ -113,5 +113,5 @@ func (r *responder) retry(ctx context.Context, n Notice, call func(context.Conte
 	// Its events are to name the instance, which the run's own operation doesn't.
 	op := r.observer.Reporter("handle notices", n.resource(), r.op.Forward)
 	pauses := poll.NewBackoff(op.String(), 500*time.Millisecond, 15*time.Second)
-	return poll.Persist(ctx, op, pauses, func(err error) bool { return errors.Is(err, SkipWork) }, call)
+	return poll.Persist(ctx, op, pauses.Next, func(err error) bool { return errors.Is(err, SkipWork) }, call)
 }

@@ -17,3 +17,6 @@ func ByStatus(err error) error {
 	}
 	return err
 }
+
+// Throttled reports whether AWS refused a call for its rate.
+func Throttled(err error) bool { return err != nil && throttled(err) }

@@ -3,6 +3,7 @@ package poll
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/errclass"
@@ -12,7 +13,7 @@ import (
 // Persist is [Retry] for a caller that would lose an instance by giving up. It takes
 // the caller's pauses, and retries every error for which final does not hold, even a
 // denial or credentials that stay expired.
-func Persist(ctx context.Context, op *observe.Op, pauses *Backoff, final func(error) bool, call func(context.Context) error) error {
+func Persist(ctx context.Context, op *observe.Op, pause func() time.Duration, final func(error) bool, call func(context.Context) error) error {
 	var last error
 	for ctx.Err() == nil {
 		switch err := call(ctx); {
@@ -25,7 +26,7 @@ func Persist(ctx context.Context, op *observe.Op, pauses *Backoff, final func(er
 		default:
 			last = err
 			op.Emit(ctx, belay.Event{Step: belay.StepRetry, Message: "will try again", Err: err})
-			Sleep(ctx, pauses.Next())
+			Sleep(ctx, pause())
 		}
 	}
 	return errclass.Stopped(ctx, last)

@@ -12,14 +12,14 @@ import (
 )
 
 // A Node is three resources, since each is undone and named apart: its cordon, its
-// guard against scale-down, and the Node with all else that is on it.
+// guard against scale-down and new pods, and the Node with all else that is on it.
 
 // kindOfKey says which of the three a label, annotation or taint belongs to.
 func kindOfKey(key string) belay.Kind {
 	switch key {
 	case "belay/cordon", "belay/draining", corev1.LabelNodeExcludeBalancers:
 		return belay.KindCordon
-	case "belay/cycle", "cluster-autoscaler.kubernetes.io/scale-down-disabled":
+	case "belay/cycle", "belay/cycle-taint", "belay/to-be-replaced", "cluster-autoscaler.kubernetes.io/scale-down-disabled":
 		return belay.KindGuard
 	}
 	return belay.KindNode

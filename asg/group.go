@@ -31,6 +31,12 @@ type Group struct {
 	// Templates holds what the group launches from. There is more than one only
 	// where a mixed instances policy gives instance types templates of their own.
 	Templates []Template `json:"templates,omitempty"`
+	// Overrides holds the instance types of its mixed instances policy, if it has one.
+	Overrides []Override `json:"overrides,omitempty"`
+	// Zones holds the Availability Zones that it launches into.
+	Zones []string `json:"zones,omitempty"`
+	// WarmPool is true if it has one, from which a launch takes an instance first.
+	WarmPool bool `json:"warmPool,omitempty"`
 	// Instances holds all that the group lists, those that are leaving too. A warm
 	// pool's are not among them.
 	Instances []Instance `json:"instances,omitempty"`
@@ -61,6 +67,16 @@ type Template struct {
 	// Version is a number. A group's may also be "$Latest" or "$Default", which
 	// ec2:DescribeLaunchTemplates resolves. A launch configuration has none.
 	Version string `json:"version,omitempty"`
+}
+
+// Override is what a mixed instances policy launches for one instance type.
+type Override struct {
+	// Type is empty if the policy chooses types by their attributes.
+	Type string `json:"type,omitempty"`
+	// Template is the type's own, or else the policy's.
+	Template Template `json:"template"`
+	// Image, if set, replaces the template's.
+	Image string `json:"image,omitempty"`
 }
 
 // Capacity returns how much of the desired size is in service or on its way there.
@@ -100,6 +116,7 @@ func (i Instance) units() int { return int(max(i.Weight, 1)) }
 
 func (g Group) clone() Group {
 	g.Suspended, g.Templates = slices.Clone(g.Suspended), slices.Clone(g.Templates)
+	g.Overrides, g.Zones = slices.Clone(g.Overrides), slices.Clone(g.Zones)
 	g.Tags, g.Instances = maps.Clone(g.Tags), slices.Clone(g.Instances)
 	return g
 }
@@ -111,9 +128,13 @@ func newGroup(in types.AutoScalingGroup) Group {
 		Max:       int(aws.ToInt32(in.MaxSize)),
 		Desired:   int(aws.ToInt32(in.DesiredCapacity)),
 		Deleting:  aws.ToString(in.Status) != "",
-		Templates: templatesOf(in),
+		WarmPool:  in.WarmPoolConfiguration != nil,
 		Tags:      make(map[string]string, len(in.Tags)),
 		Instances: make([]Instance, 0, len(in.Instances)),
+	}
+	g.Templates, g.Overrides = templatesOf(in)
+	for _, zone := range in.AvailabilityZones {
+		g.Zones = append(g.Zones, intern(&zone))
 	}
 	if unit := intern(in.DesiredCapacityType); unit != "units" {
 		g.Unit = unit
@@ -150,7 +171,7 @@ func newInstance(group string, in types.Instance) Instance {
 	}
 }
 
-func templatesOf(in types.AutoScalingGroup) (templates []Template) {
+func templatesOf(in types.AutoScalingGroup) (templates []Template, overrides []Override) {
 	add := func(t Template) {
 		if t.ID != "" && !slices.Contains(templates, t) {
 			templates = append(templates, t)
@@ -158,12 +179,15 @@ func templatesOf(in types.AutoScalingGroup) (templates []Template) {
 	}
 	add(newTemplate(in.LaunchTemplate, in.LaunchConfigurationName))
 	if policy := in.MixedInstancesPolicy; policy != nil && policy.LaunchTemplate != nil {
-		add(newTemplate(policy.LaunchTemplate.LaunchTemplateSpecification, nil))
+		base := newTemplate(policy.LaunchTemplate.LaunchTemplateSpecification, nil)
+		add(base)
 		for _, override := range policy.LaunchTemplate.Overrides {
-			add(newTemplate(override.LaunchTemplateSpecification, nil))
+			t := cmp.Or(newTemplate(override.LaunchTemplateSpecification, nil), base)
+			add(t)
+			overrides = append(overrides, Override{Type: intern(override.InstanceType), Template: t, Image: intern(override.ImageId)})
 		}
 	}
-	return templates
+	return templates, overrides
 }
 
 func newTemplate(spec *types.LaunchTemplateSpecification, configuration *string) Template {

@@ -10,7 +10,7 @@ type MarkState string
 const (
 	MarkNone       MarkState = ""           // there is no mark
 	MarkLive       MarkState = "live"       // its operation may still be running
-	MarkHeld       MarkState = "held"       // its end state is meant to last, so it is never repaired
+	MarkHeld       MarkState = "held"       // its end state is meant to last, so it is never repaired while that stands
 	MarkAbandoned  MarkState = "abandoned"  // its operation is past its deadline by a margin of 2 minutes for clock skew, and may be recovered
 	MarkUnreadable MarkState = "unreadable" // damaged, or from a newer belay, so it is left alone
 )

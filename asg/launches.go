@@ -23,7 +23,7 @@ type LaunchFailure struct {
 	Cancelled bool `json:"cancelled,omitempty"`
 }
 
-// LaunchError is capacity that a group can't launch. Find it with [errors.As].
+// LaunchError is capacity that a group can't launch, or can't keep in service. Find it with [errors.As].
 type LaunchError struct {
 	// Failures is newest first.
 	Failures []LaunchFailure
@@ -49,17 +49,11 @@ func (s *Scaler) LaunchFailures(ctx context.Context, group string, since time.Ti
 	if c.invalid != nil {
 		return nil, c.invalid
 	}
-	return c.launchFailures(ctx, since)
-}
-
-func (c call) launchFailures(ctx context.Context, since time.Time) ([]LaunchFailure, error) {
 	launches, err := c.launches(ctx, since)
 	var failures []LaunchFailure
 	for _, a := range launches {
 		if activity.Failed(a) {
-			failures = append(failures, LaunchFailure{
-				At: aws.ToTime(a.StartTime), Message: activity.Reason(a), Cancelled: a.StatusCode == types.ScalingActivityStatusCodeCancelled,
-			})
+			failures = append(failures, newLaunchFailure(a))
 		}
 	}
 	return failures, err
@@ -68,8 +62,14 @@ func (c call) launchFailures(ctx context.Context, since time.Time) ([]LaunchFail
 // launches returns the launches that are running, or began at or after since.
 func (c call) launches(ctx context.Context, since time.Time) ([]types.Activity, error) {
 	all, err := activity.Since(ctx, c.client, c.group, since)
-	return slices.DeleteFunc(all, func(a types.Activity) bool {
-		text := aws.ToString(a.Description)
-		return !strings.HasPrefix(text, "Launching") || strings.Contains(text, "into warm pool")
-	}), err
+	return slices.DeleteFunc(all, func(a types.Activity) bool { return !isLaunch(a) }), err
+}
+
+func isLaunch(a types.Activity) bool {
+	text := aws.ToString(a.Description)
+	return strings.HasPrefix(text, "Launching") && !strings.Contains(text, "into warm pool")
+}
+
+func newLaunchFailure(a types.Activity) LaunchFailure {
+	return LaunchFailure{At: aws.ToTime(a.StartTime), Message: activity.Reason(a), Cancelled: a.StatusCode == types.ScalingActivityStatusCodeCancelled}
 }

@@ -116,7 +116,14 @@ func (s *Scaler) begin(ctx context.Context, name, group string, onEvent func(bel
 
 // describe reads the group live.
 func (c call) describe(ctx context.Context) (Group, error) {
-	var found *types.AutoScalingGroup
+	described, err := c.describeRaw(ctx)
+	if err != nil {
+		return Group{}, err
+	}
+	return newGroup(*described), nil
+}
+
+func (c call) describeRaw(ctx context.Context) (found *types.AutoScalingGroup, _ error) {
 	query := autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{c.group}}
 	err := reader{client: c.client}.groups(ctx, query, func(described types.AutoScalingGroup) {
 		if aws.ToString(described.AutoScalingGroupName) == c.group {
@@ -125,13 +132,13 @@ func (c call) describe(ctx context.Context) (Group, error) {
 	})
 	switch {
 	case err != nil:
-		return Group{}, err
+		return nil, err
 	case found == nil:
-		return Group{}, errclass.Final(errors.New("no such group"), belay.ErrNotFound)
+		return nil, errclass.Final(errors.New("no such group"), belay.ErrNotFound)
 	case found.DesiredCapacity == nil:
-		return Group{}, errclass.Transient(errors.New("autoscaling:DescribeAutoScalingGroups: the reply has no desired size"))
+		return nil, errclass.Transient(errors.New("autoscaling:DescribeAutoScalingGroups: the reply has no desired size"))
 	}
-	return newGroup(*found), nil
+	return found, nil
 }
 
 // changeable refuses a group that we may not change, or that has suspended a

@@ -22,6 +22,7 @@ import (
 // error is then a [*belay.Error] that wraps the first cause, and lists the group
 // as undone or left. KeepOnFailure keeps the group instead, as does a Key when ctx
 // ends. A group that turns out ACTIVE at that last read is a success.
+// One that is DEGRADED fails the call at once, with a [*StatusError], and is kept.
 // A name that is taken fails with [belay.ErrExists], and nothing is deleted.
 //
 // The input is not changed. It must have no ClientRequestToken: use
@@ -33,6 +34,7 @@ func (m *Manager) CreateNodegroup(ctx context.Context, in *eks.CreateNodegroupIn
 		return nil, invalid
 	}
 
+	m.started.Delete(c.id()) // this call takes the create over from any steps
 	if err := c.run(ctx); err != nil {
 		if err := c.fail(ctx, err); !c.active() {
 			return nil, err

@@ -119,7 +119,7 @@ func (c *creation) applyStatus(ctx context.Context) (belay.Progress, error) {
 	switch c.group.Status {
 	case types.NodegroupStatusActive:
 		return belay.Progress{Done: true}, nil
-	case types.NodegroupStatusCreateFailed, types.NodegroupStatusDeleting, types.NodegroupStatusDeleteFailed:
+	case types.NodegroupStatusCreateFailed, types.NodegroupStatusDegraded, types.NodegroupStatusDeleting, types.NodegroupStatusDeleteFailed:
 		return belay.Progress{}, statusOf(c.group)
 	default:
 		c.op.Step(ctx, belay.StepWait, fmt.Sprintf("%v, waiting for ACTIVE", statusOf(c.group)))

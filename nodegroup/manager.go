@@ -15,6 +15,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/expiring"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
@@ -85,12 +86,13 @@ func (b base) nextPoll() belay.Progress {
 // Manager creates and deletes node groups. It is safe for concurrent use.
 type Manager struct {
 	base
-	client API
+	client  API
+	started *expiring.Cache[createID, startedCreate] // by steps, and not seen to end
 }
 
 // New returns a Manager. It makes no call and starts no goroutine.
 func New(client API, opts ...func(*Options)) *Manager {
-	return &Manager{newBase(client, check.Options(opts)), client}
+	return &Manager{newBase(client, check.Options(opts)), client, expiring.NewCache[createID, startedCreate](24 * time.Hour)}
 }
 
 // sendOnce turns the SDK's retries off, since they would hide a lost reply.

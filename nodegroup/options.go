@@ -25,7 +25,8 @@ type CreateOptions struct {
 	// need a key, and a keyed create needs permission to tag.
 	Key string
 	// Started is, for the steps, when StartCreate was first called. Timeout counts
-	// from it or, if it is zero, from when EKS created the group. AbortCreate needs it:
+	// from it or, if it is zero, from when EKS created the group, which a step knows only if
+	// it can read the group or its Manager has. AbortCreate needs it:
 	// reads can lag, so for a minute after it "not found" is not taken for "gone".
 	Started time.Time
 	// OnEvent is told of each step and each poll, during the rollback too.

@@ -20,6 +20,8 @@ const (
 	opCreate mark.Op = "create"
 	// fieldKeep records KeepOnFailure from the start, so that it survives a crash.
 	fieldKeep mark.Field = "keep"
+	// fieldSteps records a create by StartCreate, whose caller need never come back.
+	fieldSteps mark.Field = "steps"
 
 	// opKey is a held mark that stays on a keyed group for good. Its attempt is
 	// the digest of the key.
@@ -29,13 +31,18 @@ const (
 	maxTags = 50
 )
 
-// ReadMark describes the mark that an unfinished create has left on a node group.
+// ReadMark describes the mark that an unfinished create has left on a node group. It
+// is zero for a group that StartCreate began and that has turned ACTIVE, once the mark has
+// run out: nobody was waiting for that create, so nothing was abandoned.
 func ReadMark(n *types.Nodegroup) belay.Mark {
-	m, described := createMark(n)
-	if described.State == belay.MarkAbandoned && m.Fields[fieldKeep] != "" && n.Status == types.NodegroupStatusCreateFailed {
+	switch m, described := createMark(n); {
+	case described.State == belay.MarkAbandoned && m.Fields[fieldKeep] != "" && n.Status == types.NodegroupStatusCreateFailed:
 		return belay.Mark{State: belay.MarkHeld}
+	case described.State == belay.MarkAbandoned && m.Fields[fieldSteps] != "" && hasBeenActive(n):
+		return belay.Mark{}
+	default:
+		return described
 	}
-	return described
 }
 
 func createMark(n *types.Nodegroup) (mark.Mark, belay.Mark) {

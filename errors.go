@@ -3,7 +3,6 @@ package belay
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 )
 
@@ -71,8 +70,11 @@ type Error struct {
 func (e *Error) Error() string {
 	var b strings.Builder
 	b.WriteString(e.Op)
+	if e.Cause != nil && e.Op != "" {
+		b.WriteString(": ")
+	}
 	if e.Cause != nil {
-		fmt.Fprintf(&b, ": %v", e.Cause)
+		b.WriteString(e.Cause.Error())
 	}
 	separator := "; undone: "
 	for _, r := range e.Undone {

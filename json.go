@@ -49,7 +49,8 @@ type errorJSON struct {
 	Left   []Leftover `json:"left,omitempty"`
 }
 
-// MarshalJSON writes the error with all of its [Leftovers], nested ones too.
+// MarshalJSON writes the error with all of its [Leftovers], nested ones too. Every other
+// error that belay returns has the same form, so any can be read back into an Error.
 func (e *Error) MarshalJSON() ([]byte, error) {
 	return json.Marshal(errorJSON{e.Op, flatten(e.Cause), e.Undone, Leftovers(e)})
 }

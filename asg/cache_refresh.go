@@ -29,7 +29,8 @@ func (c *Cache) Refresh(ctx context.Context) (err error) {
 	}
 
 	if err := c.load(ctx, op); err != nil {
-		c.failure.Store(&err)
+		failure := errclass.WithJSON("", err)
+		c.failure.Store(&failure)
 		if ctx.Err() == nil {
 			op.Warn(ctx, "refresh failed", err)
 		}

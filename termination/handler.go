@@ -136,11 +136,11 @@ func (h *Handler) checkEC2(ctx context.Context) error {
 func (h *Handler) Health() error {
 	receivers := h.receivers.Load()
 	if receivers == nil {
-		return errors.New("the handler is not running")
+		return errclass.WithJSON("", errors.New("the handler is not running"))
 	}
 	for _, rc := range *receivers {
 		if err := rc.lastErr.Load(); err != nil && *err != nil {
-			return *err
+			return errclass.WithJSON("", *err)
 		}
 	}
 	return nil

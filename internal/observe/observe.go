@@ -5,7 +5,6 @@ package observe
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/aws/smithy-go/tracing"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/errclass"
 )
 
 // Op reports for one call. It is safe for concurrent use.
@@ -62,8 +62,9 @@ func (op *Op) End(ctx context.Context, err *error) {
 			op.log(ctx, slog.LevelError, "left behind", l.Resource, l.Reason,
 				slog.String("state", string(l.State)), slog.String("remedy", l.Remedy))
 		}
-	} else if *err != nil {
-		*err = fmt.Errorf("%s: %w", op, *err)
+		*err = errclass.WithJSON("", *err)
+	} else {
+		*err = errclass.WithJSON(op.String(), *err)
 	}
 	op.measure(context.WithoutCancel(ctx), *err, failed)
 }
@@ -73,6 +74,7 @@ func (op *Op) End(ctx context.Context, err *error) {
 func (op *Op) EndStep(ctx context.Context, err *error) {
 	if failed := op.own(*err); failed != nil && belay.Retryable(*err) {
 		op.measure(context.WithoutCancel(ctx), *err, nil)
+		*err = errclass.WithJSON("", *err)
 		return
 	}
 	op.End(ctx, err)

@@ -79,4 +79,6 @@ func (h *Handler) Run(ctx context.Context) error {
 }
 
 // Health is [termination.Handler.Health], and also needs the watch on Nodes to be open.
-func (h *Handler) Health() error { return cmp.Or(h.notices.Health(), h.nodes.health()) }
+func (h *Handler) Health() error {
+	return cmp.Or(h.notices.Health(), errclass.WithJSON("", h.nodes.health()))
+}

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/termination"
 )
@@ -56,7 +57,7 @@ func ReadMaintenance(node *corev1.Node) ([]Maintenance, error) {
 		return nil, nil
 	}
 	s := readSchedule(node)
-	return s.events, s.err
+	return s.events, errclass.WithJSON("", s.err)
 }
 
 // schedule is the annotation's content.

@@ -52,7 +52,9 @@ func (c *Cloud) routeGroupChange(in shape) (route, bool) {
 	case *autoscaling.DescribeInstanceRefreshesInput:
 		return read(c, aws.ToString(in.AutoScalingGroupName), in, c.describeRefreshes), true
 	case *autoscaling.UpdateAutoScalingGroupInput:
-		return write(c, aws.ToString(in.AutoScalingGroupName), in, c.updateGroup), true
+		r := write(c, aws.ToString(in.AutoScalingGroupName), in, c.updateGroup)
+		r.call.Needs = c.groupLaunchNeeds(in)
+		return r, true
 	case *autoscaling.SetInstanceProtectionInput:
 		return write(c, aws.ToString(in.AutoScalingGroupName), in, c.setProtection), true
 	case *autoscaling.DetachInstancesInput:

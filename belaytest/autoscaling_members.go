@@ -146,7 +146,10 @@ func (c *Cloud) enterStandby(in *autoscaling.EnterStandbyInput) (*autoscaling.En
 		group: in.AutoScalingGroupName, ids: in.InstanceIds, most: 20,
 		check: memberIn("InService", types.LifecycleStateInService),
 		verb:  "place into standby", delta: decrementBy(in.ShouldDecrementDesiredCapacity),
-		apply: func(_ *group, i *instance) {
+		apply: func(g *group, i *instance) {
+			if c.options.StandbyActivities {
+				c.startActivity(g, "Moving EC2 instance to Standby: "+i.now().ID).end(types.ScalingActivityStatusCodeSuccessful, "")
+			}
 			c.pass(i, types.LifecycleStateEnteringStandby, func(s *Instance) { s.Lifecycle = types.LifecycleStateStandby })
 		},
 	})

@@ -52,7 +52,7 @@ func (c *Cloud) describeInstances(in *ec2.DescribeInstancesInput, asOf time.Time
 	// Filter only as far as this page needs, so that a whole listing is linear.
 	var found []string
 	for _, id := range ids[sort.SearchStrings(ids, aws.ToString(in.NextToken)+"\x00"):] {
-		if i, ok := visible(id); ok && matches(i) {
+		if i, ok := visible(id); ok && matches(i) && !hidden(i, in) {
 			if found = append(found, id); len(found) > size {
 				break
 			}
@@ -92,6 +92,9 @@ func describeInstance(i Instance) types.Instance {
 	out := types.Instance{
 		InstanceId: aws.String(i.ID), InstanceType: types.InstanceType(i.instanceType()), ImageId: optional(i.Image), LaunchTime: aws.Time(i.Launched),
 		Placement: &types.Placement{AvailabilityZone: aws.String(i.Zone)}, State: &types.InstanceState{Name: i.State},
+	}
+	if i.Operator != "" {
+		out.Operator = &types.OperatorResponse{Managed: aws.Bool(true), Principal: aws.String(i.Operator)}
 	}
 	for _, key := range slices.Sorted(maps.Keys(i.Tags)) {
 		out.Tags = append(out.Tags, types.Tag{Key: aws.String(key), Value: aws.String(i.Tags[key])})

@@ -41,6 +41,7 @@ func (c *Cloud) routeEKS(in shape) (route, bool) {
 		// EKS checks the role and the subnets as the caller: aws-controllers-k8s/community#2164,
 		// terraform-aws-modules/terraform-aws-eks#2018.
 		r.call.Needs = []string{"iam:PassRole", "iam:GetRole", "iam:ListAttachedRolePolicies", "ec2:DescribeSubnets"}
+		r.call.Needs = append(r.call.Needs, c.nodegroupLaunchNeeds(in.LaunchTemplate)...)
 		if len(in.Tags) > 0 {
 			r.call.Needs = append(r.call.Needs, "eks:TagResource")
 		}
@@ -54,7 +55,9 @@ func (c *Cloud) routeEKS(in shape) (route, bool) {
 	case *eks.UpdateNodegroupConfigInput:
 		return write(c, aws.ToString(in.NodegroupName), in, c.updateNodegroupConfig), true
 	case *eks.UpdateNodegroupVersionInput:
-		return write(c, aws.ToString(in.NodegroupName), in, c.updateNodegroupVersion), true
+		r := write(c, aws.ToString(in.NodegroupName), in, c.updateNodegroupVersion)
+		r.call.Needs = c.nodegroupLaunchNeeds(in.LaunchTemplate)
+		return r, true
 	case *eks.DescribeUpdateInput:
 		return read(c, aws.ToString(in.NodegroupName), in, c.describeUpdate), true
 	case *eks.TagResourceInput:

@@ -40,6 +40,9 @@ type Instance struct {
 	Unhealthy bool
 	// Protected is its scale-in protection.
 	Protected bool
+
+	// Operator is the service that manages it, if any. See [Cloud.AddManagedInstance].
+	Operator string
 }
 
 // ProviderID returns the provider ID of the instance's Node.

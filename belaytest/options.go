@@ -83,6 +83,13 @@ type Options struct {
 	// changed, and answers a repeated create even once its node group has been
 	// deleted. Whether EKS does either is unconfirmed.
 	StrictRequestTokens bool
+
+	// StandbyActivities records a scaling activity for each instance that enters standby, as AWS does.
+	StandbyActivities bool
+	// CheckLaunchPermissions has a call that uses a launch template need the permissions
+	// to launch from it: creating a node group or updating its version with a template
+	// of the caller's, and updating a group that follows $Latest or $Default.
+	CheckLaunchPermissions bool
 }
 
 // Strict turns on every option that makes the cloud less forgiving in a way that

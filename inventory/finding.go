@@ -16,7 +16,8 @@ const (
 	// against scale-down or a raised maximum. The cycle is undone, which drains and
 	// terminates its spare replacements.
 	KindAbandonedCycle Kind = "abandoned-cycle"
-	// KindAbandonedCordon is the cordon of a dead drain. It is lifted.
+	// KindAbandonedCordon is the cordon of a dead drain, advice that has expired, or the rest
+	// of a cordon on a Node that somebody has uncordoned. It is lifted.
 	KindAbandonedCordon Kind = "abandoned-cordon"
 	// KindInstanceWithoutNode is an instance that is in service in its group and has no
 	// Node. It is terminated without a decrement, so that the group replaces it.
@@ -41,6 +42,14 @@ const (
 	// KindUnmarkedCordon is a Node that a person or another tool has kept from taking
 	// pods for [Options.StuckAfter], or for a time that it did not record.
 	KindUnmarkedCordon Kind = "unmarked-cordon"
+	// KindUnreadyNode is a Node that has not been Ready for [Options.StuckAfter], though its
+	// instance is there, and is neither stopped nor in Standby or a warm pool.
+	KindUnreadyNode Kind = "unready-node"
+	// KindStandbyInstance is an instance that has been in Standby for [Options.StuckAfter].
+	KindStandbyInstance Kind = "standby-instance"
+	// KindHalfUndone is a taint, label or annotation that somebody's undo by hand has left on a
+	// Node, with no mark to say what it was for.
+	KindHalfUndone Kind = "half-undone"
 	// KindHeld is an end state that an operation meant to last, such as a drained node. Nothing is wrong.
 	KindHeld Kind = "held"
 	// KindDoubt is something that looks wrong and may not be, or a mark that can't be read.
@@ -51,6 +60,11 @@ const (
 // order in which they are repaired.
 func RepairableKinds() []Kind {
 	return []Kind{KindAbandonedCycle, KindAbandonedCordon, KindInstanceWithoutNode, KindNodeWithoutInstance, KindAbandonedNodegroup}
+}
+
+func allKinds() []Kind {
+	return append(RepairableKinds(), KindInstanceWithoutGroup, KindFailedNodegroup, KindStuckLifecycleAction, KindUnlaunchedCapacity,
+		KindUnmarkedCordon, KindUnreadyNode, KindStandbyInstance, KindHalfUndone, KindHeld, KindDoubt)
 }
 
 // Outcome is what [Manager.Repair] did about a finding. Later releases may add outcomes.
@@ -79,6 +93,8 @@ type Finding struct {
 	Remedy string `json:"remedy"`
 	// Repairable is true if [Manager.Repair] would act on it, given its kind.
 	Repairable bool `json:"repairable,omitempty"`
+	// Acknowledged is true if it is among [Options.Acknowledged]. It is then not repairable.
+	Acknowledged bool `json:"acknowledged,omitempty"`
 
 	// Outcome is set by [Manager.Repair], and Message explains a failure or a deferral.
 	Outcome Outcome `json:"outcome,omitempty"`
@@ -121,7 +137,7 @@ type Report struct {
 // unchecked returns the kinds that can't be found with the clients in o.
 func (o Options) unchecked() (kinds []Kind) {
 	if o.Kubernetes == nil {
-		kinds = append(kinds, KindAbandonedCordon, KindInstanceWithoutNode, KindNodeWithoutInstance, KindUnmarkedCordon)
+		kinds = append(kinds, KindAbandonedCordon, KindInstanceWithoutNode, KindNodeWithoutInstance, KindUnmarkedCordon, KindUnreadyNode, KindHalfUndone)
 	}
 	if o.EKS == nil {
 		kinds = append(kinds, KindAbandonedNodegroup, KindFailedNodegroup)

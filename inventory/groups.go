@@ -49,6 +49,7 @@ func (s *scan) member(id string) (asg.Instance, bool) {
 type history struct {
 	failures []asg.LaunchFailure
 	began    map[string]time.Time // of each instance's unfinished activity
+	lately   map[string]bool      // the instances with any activity within StuckAfter
 }
 
 func lacksCapacity(g asg.Group) bool { return g.Unlaunched() > 0 && g.Unit == "" && !g.Deleting }
@@ -58,7 +59,9 @@ func heldByHook(i asg.Instance) bool {
 		i.State == types.LifecycleStateTerminatingRetained
 }
 
-// readActivities asks only about a group that lacks capacity or is holding an instance.
+func onStandby(i asg.Instance) bool { return i.State == types.LifecycleStateStandby }
+
+// readActivities asks only about a group that lacks capacity, is holding an instance or has one in Standby.
 func (s reader) readActivities(ctx context.Context) error {
 	for _, g := range s.groups {
 		err := poll.Retry(ctx, s.op, func(ctx context.Context) (err error) {
@@ -76,22 +79,28 @@ func (s reader) readActivities(ctx context.Context) error {
 
 func (s reader) readHistory(ctx context.Context, g asg.Group) (h history, err error) {
 	if lacksCapacity(g) && !slices.Contains(g.Suspended, "Launch") {
-		h.failures, err = s.manager.scaler.LaunchFailures(ctx, g.Name, s.started.Add(-launchWindow))
+		if h.failures, err = s.manager.scaler.LaunchFailures(ctx, g.Name, s.started.Add(-launchWindow)); err != nil {
+			return h, err
+		}
 	}
-	if err != nil || !slices.ContainsFunc(g.Instances, heldByHook) {
-		return h, err
+	since := s.started
+	if slices.ContainsFunc(g.Instances, onStandby) {
+		since = since.Add(-s.options.StuckAfter)
+	} else if !slices.ContainsFunc(g.Instances, heldByHook) {
+		return h, nil
 	}
-	activities, err := activity.Since(ctx, s.manager.autoScaling, g.Name, s.started)
-	h.began = map[string]time.Time{}
+	activities, err := activity.Since(ctx, s.manager.autoScaling, g.Name, since)
+	h.began, h.lately = map[string]time.Time{}, map[string]bool{}
 	for _, a := range activities {
-		if id := activity.Instance(a); !activity.Finished(a) && aws.ToTime(a.StartTime).After(h.began[id]) {
+		id := activity.Instance(a)
+		if h.lately[id] = true; !activity.Finished(a) && aws.ToTime(a.StartTime).After(h.began[id]) {
 			h.began[id] = *a.StartTime
 		}
 	}
 	return h, err
 }
 
-// judgeGroups finds capacity that can't launch, and instances that a hook holds for too long.
+// judgeGroups finds capacity that can't launch, and instances that a hook or Standby holds for too long.
 func (s judge) judgeGroups() {
 	for _, g := range s.groups {
 		h, exists := s.histories[g.Name]
@@ -99,8 +108,16 @@ func (s judge) judgeGroups() {
 			s.judgeUnlaunched(g, h.failures)
 		}
 		for _, i := range g.Instances {
-			if exists && heldByHook(i) {
+			switch {
+			case !exists:
+			case heldByHook(i):
 				s.judgeHeld(i, h.began[i.ID])
+			case onStandby(i) && !h.lately[i.ID]:
+				s.add(Finding{
+					Kind: KindStandbyInstance, Resource: instanceResource(g.Name, i.ID),
+					Evidence: fmt.Sprintf("it has been in Standby for over %v, with no health checks", s.options.StuckAfter),
+					Remedy:   groupCommand("exit-standby", g.Name, "--instance-ids", i.ID),
+				})
 			}
 		}
 	}

@@ -1,10 +1,10 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -29,7 +29,9 @@ type instance struct {
 	launched time.Time
 	group    string // by its tag
 	owner    owner
-	// groupless is true if its manager, Karpenter, uses no groups.
+	// operator is the AWS service that alone may change it, as EKS does in Auto Mode.
+	operator string
+	// groupless is true if its manager, such as Karpenter, uses no groups.
 	groupless bool
 	cycle     *cycle.Mark // nil if it has none
 }
@@ -83,7 +85,10 @@ func (s reader) readUnmatchedInstances(ctx context.Context) error {
 
 func (s reader) readInstances(ctx context.Context, f types.Filter) error {
 	return poll.Pages(ctx, s.op, func(ctx context.Context, token *string) (*string, error) {
-		in := &ec2.DescribeInstancesInput{Filters: []types.Filter{f}, MaxResults: aws.Int32(instancesPerPage), NextToken: token}
+		in := &ec2.DescribeInstancesInput{
+			Filters: []types.Filter{f}, MaxResults: aws.Int32(instancesPerPage), NextToken: token,
+			IncludeManagedResources: aws.Bool(true), // an account can hide them, and they would pass for gone
+		}
 		out, err := awsreq.Read(ctx, "ec2:DescribeInstances", s.manager.ec2.DescribeInstances, in)
 		if err != nil {
 			return nil, err
@@ -106,15 +111,24 @@ func (s reader) newInstance(in types.Instance) instance {
 	}
 	tags := make(map[string]string, len(in.Tags))
 	for _, tag := range in.Tags {
-		key := aws.ToString(tag.Key)
-		tags[key] = aws.ToString(tag.Value)
-		i.groupless = i.groupless || strings.HasPrefix(key, "karpenter.sh/")
+		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
+	if in.Operator != nil && aws.ToBool(in.Operator.Managed) {
+		i.operator = cmp.Or(aws.ToString(in.Operator.Principal), "an AWS service")
+	}
+	i.groupless = i.operator != "" || launchedByKarpenter(tags)
 	if m := cycle.ReadInstanceMark(in); m.State != belay.MarkNone {
 		i.cycle = &m
 	}
 	i.group, i.owner = tags[tagGroup], s.scope.ownerOf(tags)
 	return i
+}
+
+// launchedByKarpenter goes by the tags that Karpenter's versions put on their instances.
+// Its discovery tag is not one: users put that on everything of a cluster's.
+func launchedByKarpenter(tags map[string]string) bool {
+	return cmp.Or(tags["karpenter.sh/nodepool"], tags["karpenter.sh/nodeclaim"], tags["karpenter.k8s.aws/ec2nodeclass"],
+		tags["karpenter.sh/provisioner-name"], tags["karpenter.sh/managed-by"]) != ""
 }
 
 // judgeUngrouped finds the cluster's instances that are in no group and have no mark.

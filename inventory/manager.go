@@ -81,9 +81,12 @@ type Options struct {
 	// An instance is new from EC2's launch time, so one that has been running in a warm
 	// pool may get no grace. Zero means 15 minutes.
 	Grace time.Duration
-	// StuckAfter is how long a lifecycle action may wait, and how long another
-	// tool's cordon may last, before it is reported. Zero means 1 hour.
+	// StuckAfter is how long a lifecycle action, another tool's cordon, an unready Node or
+	// an instance's Standby may last before it is reported. Zero means 1 hour.
 	StuckAfter time.Duration
+	// Acknowledged lists findings that are known. They are still reported, as
+	// [Finding.Acknowledged], and are never repaired.
+	Acknowledged []Acknowledgement
 	// Namespace holds the Lease for repairs, and must be that of [cycle.Options].
 	// Empty means kube-system.
 	Namespace string
@@ -137,6 +140,7 @@ func New(autoScaling AutoScalingAPI, ec2 EC2API, scope Scope, opts ...func(*Opti
 		check.Default("StuckAfter", &o.StuckAfter, time.Hour),
 		check.Default("PollInterval", &o.PollInterval, 0),
 		check.Default("Run.Interval", &o.Run.Interval, 5*time.Minute),
+		cleanAcknowledged(&o.Acknowledged),
 		o.Run.Repair.clean(o),
 	); err != nil {
 		return nil, err

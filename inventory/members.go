@@ -45,6 +45,8 @@ func (s judge) judgeMember(member asg.Instance, doubt string, groupHasJoined boo
 	case doubt != "":
 	case i.owner == theirs || i.owner == shared:
 		doubt = "its tags allow that it serves another cluster"
+	case i.operator != "":
+		doubt = "it is managed by " + i.operator
 	case i.state != types.InstanceStateNameRunning:
 		doubt = fmt.Sprintf("EC2 gives its state as %q", i.state)
 	case !watched && !groupHasJoined:

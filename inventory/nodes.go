@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/cycle"
-	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/kubeerr"
 	"github.com/belay/belay/internal/kubenode"
@@ -30,8 +28,6 @@ const (
 	nodesPerPage = 500
 	// pageSeconds bounds the request for one page, as the API server does by default.
 	pageSeconds = 60
-	// taintToBeDeleted is Cluster Autoscaler's cordon. Its value is a Unix time.
-	taintToBeDeleted = "ToBeDeletedByClusterAutoscaler"
 )
 
 // node is what a scan keeps of a Node.
@@ -43,11 +39,12 @@ type node struct {
 	unidentified bool
 	ready        bool
 	deleting     bool // and held by a finalizer
+	autoMode     bool // EKS manages its instance
 	// created is when it registered, and changed when it last became or ceased to be Ready.
 	created, changed time.Time
-	// cordon is what its cordon or mark amounts to, if anything.
-	cordon *Finding
-	guard  *cycle.Mark // nil if it has none
+	// cordons is what its cordon, its mark and what is left of either amount to.
+	cordons []Finding
+	guard   *cycle.Mark // nil if it has none
 }
 
 // readNodes keeps one page of whole Nodes at a time.
@@ -89,8 +86,12 @@ func (s reader) newNode(in *corev1.Node) node {
 			n.changed = c.LastTransitionTime.Time
 		}
 	}
+	n.autoMode = in.Labels["eks.amazonaws.com/compute-type"] == "auto"
 	if f, ok := s.cordonOf(in); ok {
-		n.cordon = &f
+		n.cordons = append(n.cordons, f)
+	}
+	if f, ok := s.halfUndone(in); ok {
+		n.cordons = append(n.cordons, f)
 	}
 	if m := cycle.ReadNodeMark(in); m.State != belay.MarkNone {
 		n.guard = &m
@@ -106,36 +107,7 @@ func notEC2(providerID string) bool {
 		(strings.HasPrefix(id, "aws://") && (strings.Contains(id, "/fargate-") || strings.Contains(id, "/sagemaker/")))
 }
 
-func (s *scan) cordonOf(in *corev1.Node) (Finding, bool) {
-	resource := belay.Resource{Kind: belay.KindCordon, ID: in.Name}
-	if m := drain.ReadMark(in); m.State != belay.MarkNone {
-		f, ok := markFinding(m.Mark, KindAbandonedCordon, resource, "drain")
-		f.Since, f.Remedy = m.Since, m.Remedy
-		if m.Doomed {
-			f.Evidence, f.Remedy = "its drain left it so because its instance is to be taken away", describeNodeCommand(in.Name)
-		}
-		return f, ok
-	}
-
-	f := Finding{Kind: KindUnmarkedCordon, Resource: resource}
-	if in.Spec.Unschedulable {
-		f.Evidence, f.Remedy = "it is cordoned, and not by belay", remedy.Command("kubectl", "uncordon", in.Name)
-	}
-	for _, taint := range in.Spec.Taints {
-		if taint.Key == corev1.TaintNodeUnschedulable && taint.TimeAdded != nil && f.Since.IsZero() {
-			f.Since = taint.TimeAdded.Time
-		}
-		if taint.Key == taintToBeDeleted {
-			f.Evidence, f.Remedy = "Cluster Autoscaler began to remove it", remedy.Command("kubectl", "taint", "node", in.Name, taintToBeDeleted+"-")
-			if seconds, err := strconv.ParseInt(taint.Value, 10, 36); err == nil {
-				f.Since = time.Unix(seconds, 0)
-			}
-		}
-	}
-	return f, f.Evidence != "" && (f.Since.IsZero() || s.past(f.Since, s.options.StuckAfter))
-}
-
-// judgeNodes finds the Nodes in scope that have no instance, or a cordon worth telling of.
+// judgeNodes finds the Nodes in scope that have no instance, are long unready, or have a cordon worth telling of.
 func (s judge) judgeNodes() {
 	// Until one Node is shown to be the scope's, the client may be another cluster's.
 	whole := !s.scope.narrowed() && slices.ContainsFunc(s.nodes, s.covers)
@@ -145,8 +117,9 @@ func (s judge) judgeNodes() {
 		case !s.covers(n) && (!whole || i.owner == theirs):
 		case s.instanceGone(n):
 			s.judgeGone(n)
-		case n.cordon != nil && !member.Leaving() && !i.dying():
-			s.add(*n.cordon)
+		case !member.Leaving() && !i.dying():
+			s.findings = append(s.findings, n.cordons...)
+			s.judgeUnready(n, member, i)
 		}
 		if whole && n.unidentified && s.past(n.created, s.options.Grace) {
 			s.add(Finding{
@@ -195,8 +168,28 @@ func (s judge) judgeGone(n node) {
 		f = f.doubted("it is Ready, so a kubelet may be running it from another instance, account or region", describeNodeCommand(n.name))
 	case s.latelyReady(n):
 		f = f.doubted("it was Ready until lately, so it may be in another account or region", describeNodeCommand(n.name))
+	case n.autoMode || s.instances[n.instance].operator != "":
+		f.Evidence, f.Remedy, f.Repairable = f.Evidence+", and the AWS service that manages it has yet to delete the Node", describeNodeCommand(n.name), false
 	case n.deleting:
 		f.Evidence, f.Remedy, f.Repairable = f.Evidence+", and a finalizer holds up its deletion", describeNodeCommand(n.name), false
+	}
+	s.add(f)
+}
+
+// judgeUnready only reports: whether the Node's pods still run, and may be killed, is for a person to say.
+// An instance that was put aside on purpose is not expected to have a Ready Node.
+func (s judge) judgeUnready(n node, member asg.Instance, i instance) {
+	warmPool := i.group != "" && member.ID == ""
+	stopped := i.state == ec2types.InstanceStateNameStopped
+	if n.ready || warmPool || stopped || onStandby(member) || !s.past(n.changed, s.options.StuckAfter) {
+		return
+	}
+	f := Finding{
+		Kind: KindUnreadyNode, Resource: nodeResource(n.name), Since: n.changed,
+		Evidence: "it is not Ready", Remedy: describeNodeCommand(n.name),
+	}
+	if i.state != "" {
+		f.Evidence += fmt.Sprintf(", and its instance, %s, is %s", n.instance, i.state)
 	}
 	s.add(f)
 }

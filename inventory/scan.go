@@ -100,6 +100,7 @@ func (m *Manager) scan(ctx context.Context, op *observe.Op, timeout time.Duratio
 		j.judgeMembers()
 		j.judgeNodes()
 	}
+	j.acknowledge()
 	slices.SortStableFunc(s.findings, compareFindings)
 	op.Step(ctx, StepScan, fmt.Sprintf("findings: %d, groups: %d, nodes: %d", len(s.findings), len(s.groups), len(s.nodes)))
 	return s, nil

@@ -34,8 +34,8 @@ type settings struct {
 
 func parse(args []string, help io.Writer) (settings, error) {
 	var (
-		s     settings
-		kinds []string
+		s            settings
+		kinds, known []string
 	)
 	repair := &s.options.Run.Repair
 	flags := flag.NewFlagSet("janitor", flag.ContinueOnError)
@@ -51,13 +51,14 @@ func parse(args []string, help io.Writer) (settings, error) {
 	flags.BoolVar(&s.json, "json", false, "print each report as one line of JSON")
 	flags.BoolVar(&s.quiet, "quiet", false, "print no progress, and no report that has no findings")
 	flags.DurationVar(&s.options.Grace, "grace", 15*time.Minute, "how long a new instance has to join")
-	flags.DurationVar(&s.options.StuckAfter, "stuck-after", time.Hour, "how long a hook or another tool's cordon may hold a node")
+	flags.DurationVar(&s.options.StuckAfter, "stuck-after", time.Hour, "how long a hook, another tool's cordon, Standby or an unready Node may last")
+	flags.Func("ack", "known `findings` as KIND:ID, with commas between: reported, but never repaired or failed on", list(&known))
 
 	flags.Func("repair", fmt.Sprintf("the `kinds` to repair, with commas between: all, or any of %v", inventory.RepairableKinds()), list(&kinds))
 	flags.BoolVar(&repair.Apply, "apply", false, "make the repairs; without this they are only listed")
 	flags.IntVar(&repair.MaxRepairs, "max-repairs", 5, "the most repairs in one pass")
 	flags.Func("max-share", "the most as a `share` of the instances, such as 0.1 or 10% (default 10%)", share(&repair.MaxShare))
-	flags.DurationVar(&repair.Spacing, "spacing", time.Minute, "the time between the two sightings of a finding")
+	flags.DurationVar(&repair.Spacing, "spacing", time.Minute, "the time between the two scans that must find a finding")
 	flags.DurationVar(&repair.PodGrace, "pod-grace", 2*time.Minute, "how long the pods of a missing Node have to go")
 	flags.DurationVar(&repair.Timeout, "timeout", 30*time.Minute, "how long one pass may take")
 	flags.BoolVar(&s.watch, "watch", false, "keep running, and notice deleted Nodes at once")
@@ -89,6 +90,10 @@ func parse(args []string, help io.Writer) (settings, error) {
 			err = fmt.Errorf("-%s must be more than zero", f.Name)
 		}
 	})
+	for _, text := range known {
+		kind, id, _ := strings.Cut(text, ":") // the library says what is wrong with either
+		s.options.Acknowledged = append(s.options.Acknowledged, inventory.Acknowledgement{Kind: inventory.Kind(kind), ID: id})
+	}
 	repair.Kinds = s.expand(kinds)
 	return s, err
 }

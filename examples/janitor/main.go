@@ -6,6 +6,7 @@
 //	janitor -cluster prod -repair all         # say what would be repaired
 //	janitor -cluster prod -repair all -apply  # repair
 //	janitor -cluster prod -repair instance-without-node -apply -watch
+//	janitor -cluster prod -ack standby-instance:i-0123456789abcdef0
 //
 // The report goes to standard output, and progress to standard error. It exits with
 // 0 if nothing needs attention or all of it was repaired, 1 on a failure, 2 on bad

@@ -73,7 +73,7 @@ func judge(report *inventory.Report, err error, progress *log.Logger) int {
 }
 
 func needsAttention(f inventory.Finding) bool {
-	return f.Kind != inventory.KindHeld && f.Outcome != inventory.OutcomeRepaired && f.Outcome != inventory.OutcomeCleared
+	return f.Kind != inventory.KindHeld && !f.Acknowledged && f.Outcome != inventory.OutcomeRepaired && f.Outcome != inventory.OutcomeCleared
 }
 
 // narrate prints what changes, what is awaited and what goes wrong, but no line twice running.

@@ -154,3 +154,21 @@ func TestBadUsageIsNamed(t *testing.T) {
 		require.ErrorContains(t, err, says)
 	}
 }
+
+func TestAcknowledgedFindingIsShownButNeitherFailsTheRunNorIsRepaired(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		w.deleteNode()
+		code, out, _ := w.janitor("-cluster prod -repair all -apply -ack Instance-Without-Node:" + w.ids[0])
+		require.Equal(t, cli.ExitOK, code)
+		require.Regexp(t, w.ids[0]+` +\w+ +acknowledged`, out)
+		require.Equal(t, w.ids, w.Group("workers").Instances)
+
+		code, _, _ = w.janitor("-cluster prod -ack instance-without-node:" + w.ids[1])
+		require.Equal(t, cli.ExitLeft, code)
+		for _, bad := range []string{w.ids[0], "instance-without-node", "instance-without-node:"} {
+			code, _, errs := w.janitor("-cluster prod -ack " + bad)
+			require.Equal(t, cli.ExitUsage, code)
+			require.Contains(t, errs, "invalid Acknowledged")
+		}
+	})
+}

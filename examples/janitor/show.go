@@ -34,9 +34,12 @@ func show(out io.Writer, r *inventory.Report, asJSON bool) error {
 		if !f.Since.IsZero() {
 			age = duration.HumanDuration(f.Age())
 		}
-		if f.Repairable {
+		switch {
+		case f.Acknowledged:
+			repair = "acknowledged"
+		case f.Repairable:
 			repair = "on request"
-		} else if f.Kind == inventory.KindHeld {
+		case f.Kind == inventory.KindHeld:
 			repair = "not needed"
 		}
 		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\n", i+1, f.Kind, oneLine(f.Resource.String()), age, cmp.Or(string(f.Outcome), repair))

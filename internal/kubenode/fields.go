@@ -35,6 +35,13 @@ func AppliedByOther(node *corev1.Node, path ...string) bool {
 	})
 }
 
+// SetByBelay reports whether the Node's managed fields show that belay set the field at path.
+func SetByBelay(node *corev1.Node, path ...string) bool {
+	return slices.ContainsFunc(node.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == mark.FieldManager && owns(entry.FieldsV1, path)
+	})
+}
+
 // fieldSet is the tree of the fields that one manager owns.
 type fieldSet map[string]fieldSet
 

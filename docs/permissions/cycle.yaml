@@ -26,7 +26,11 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [create] # which RBAC can't narrow by name
+  # Each group's Lease has a name of its own. See permissions.md for how to list them here.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, update]
 ---
 # Remove.
 apiVersion: rbac.authorization.k8s.io/v1

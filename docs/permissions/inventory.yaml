@@ -51,4 +51,8 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [create] # which RBAC can't narrow by name
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [belay-inventory]
+    verbs: [get, update]

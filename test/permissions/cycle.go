@@ -43,6 +43,11 @@ func cycleUses() []Use {
 			Run: cycled(belaytest.Group{Max: 1}, cycle.Selector{All: true}, raise),
 		},
 		{
+			Name: "cycle/raise max with a template", Needs: []string{"cycle.UseTemplate", "cycle.TagAtLaunch", "cycle.PassNodeRole"},
+			Beside: append(cycleGrants(), "cycle.RaiseMax"),
+			Slow:   paths{cycled(belaytest.Group{Max: 1, Template: belaytest.Template{Name: "node", Version: "$Latest"}}, cycle.Selector{All: true}, raise)},
+		},
+		{
 			Name: "cycle/outdated", Needs: []string{"cycle.ReadTemplates"}, Beside: cycleGrants(),
 			Run: cycled(belaytest.Group{Template: belaytest.Template{Name: "node", Version: "$Latest"}}, cycle.Selector{Outdated: true}),
 		},

@@ -20,6 +20,10 @@ func nodegroupUses() []Use {
 			Name: "nodegroup/create", Run: createNodegroup, Slow: []func(*World){rollBackNodegroup, createNodegroupInSteps},
 			Needs: []string{describe, "nodegroup.Create", "nodegroup.PassNodeRole", "nodegroup.CheckInput", "nodegroup.Mark", remove},
 		},
+		{
+			Name: "nodegroup/own template", Needs: []string{"nodegroup.UseTemplate", "nodegroup.TagAtLaunch"}, Run: useOwnTemplate,
+			Beside: []string{describe, "nodegroup.Create", "nodegroup.PassNodeRole", "nodegroup.CheckInput", "nodegroup.Mark", "nodegroup.UpdateVersion"},
+		},
 		{Name: "nodegroup/delete", Needs: []string{describe, remove}, Run: deleteNodegroup, Slow: []func(*World){recoverNodegroup}},
 		{Name: "nodegroup/groups", Needs: []string{describe}, Run: func(w *World) {
 			w.addNodegroup()
@@ -62,6 +66,17 @@ func createNodegroup(w *World) {
 	w.Cloud.Inject(belaytest.LoseReply("eks:CreateNodegroup").Once())
 	w.ok(nodegroup.New(w.eks()).CreateNodegroup(w.T.Context(), createInput()))
 	require.Empty(w.T, w.Cloud.Nodegroups()[0].Tags)
+}
+
+func useOwnTemplate(w *World) {
+	w.group(belaytest.Group{Template: belaytest.Template{Name: "node", Version: "1"}}) // which makes the template
+	in := createInput()
+	in.LaunchTemplate = &types.LaunchTemplateSpecification{Name: aws.String("node"), Version: aws.String("1")}
+	w.ok(nodegroup.New(w.eks()).CreateNodegroup(w.T.Context(), in))
+	next := &types.LaunchTemplateSpecification{Name: aws.String("node"), Version: aws.String(w.Cloud.AddTemplateVersion("node", false))}
+	w.ok(nodegroup.NewUpdater(w.eks()).UpdateNodegroupVersion(w.T.Context(), &eks.UpdateNodegroupVersionInput{
+		ClusterName: in.ClusterName, NodegroupName: in.NodegroupName, LaunchTemplate: next,
+	}))
 }
 
 func rollBackNodegroup(w *World) {

@@ -1,8 +1,11 @@
 package permissions_test
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -33,7 +36,7 @@ func TestEachUseTakesExactlyItsPermissions(t *testing.T) {
 					for _, action := range append(call.Needs, call.Action) {
 						used[action] = true
 					}
-					if call.Effect == belaytest.Denied {
+					if call.Effect == belaytest.Denied || !grants.AllowsName(call, use.Granted()...) {
 						denied[call.Action] = true
 					}
 				}
@@ -58,6 +61,32 @@ func TestEachGrantIsNeededAndDocumented(t *testing.T) {
 	for _, name := range grants {
 		assert.True(t, strings.Contains(string(page), "`"+name[strings.Index(name, ".")+1:]+"`"), "the page does not mention %s", name)
 	}
+}
+
+func TestInventorysRoleReachesNoOtherLease(t *testing.T) {
+	grants := permissions.Read(t)
+	for _, verb := range []string{"get", "update"} {
+		for name, allowed := range map[string]bool{"belay-inventory": true, "kube-scheduler": false} {
+			call := belaytest.Call{Action: "kube:" + verb + " leases", Resource: "kube-system/" + name}
+			assert.Equal(t, allowed, grants.AllowsName(call, "belay-inventory-lease"), call)
+		}
+	}
+}
+
+func TestPageGivesTheNameOfACyclesLease(t *testing.T) {
+	page, err := os.ReadFile("../../docs/permissions.md")
+	require.NoError(t, err)
+	uses := permissions.Uses()
+	surge := uses[slices.IndexFunc(uses, func(u permissions.Use) bool { return u.Name == "cycle/surge" })]
+	names := map[string]bool{}
+	for _, call := range simulate(t, surge.Run, []string{"*"}) {
+		if call.Action == "kube:update leases" {
+			names[path.Base(call.Resource)] = true
+		}
+	}
+	name := fmt.Sprintf("belay-cycle-%.16x", sha256.Sum256([]byte("web")))
+	assert.Equal(t, map[string]bool{name: true}, names)
+	assert.Contains(t, string(page), name)
 }
 
 // simulate returns the calls of a run in which only the given actions are allowed.

@@ -1,15 +1,20 @@
 package permissions
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/belay/belay/belaytest"
 )
 
 // dir is where the policies are, from either package that tests them.
@@ -61,6 +66,7 @@ func (all Grants) addStatements(tb testing.TB, file, text string) {
 	for _, s := range policy.Statement {
 		require.Equal(tb, "Allow", s.Effect, s.Sid)
 		require.NotEmpty(tb, s.Resource, s.Sid)
+		require.NotRegexp(tb, `arn:[^*]`, string(s.Resource)+string(s.Condition), "%s: write arn:*, for any partition", s.Sid)
 		all.add(tb, file+"."+s.Sid, Grant{Actions: s.Action})
 	}
 }
@@ -99,4 +105,24 @@ func (all Grants) Actions(tb testing.TB, names ...string) (actions []string) {
 		actions = append(actions, all[name].Actions...)
 	}
 	return actions
+}
+
+// AllowsName reports whether the named grants allow a call on the object that it is about.
+// It is true of any call that no rule of theirs narrows by name.
+func (all Grants) AllowsName(call belaytest.Call, names ...string) bool {
+	verb, resource, _ := strings.Cut(strings.TrimPrefix(call.Action, "kube:"), " ")
+	narrowed := false
+	for _, name := range names {
+		for _, rule := range cmp.Or(all[name].Role, &rbacv1.Role{}).Rules {
+			if !slices.Contains(rule.Verbs, verb) || !slices.Contains(rule.Resources, resource) {
+				continue
+			}
+			// The name of an object that is being created is not known to the authorizer.
+			if len(rule.ResourceNames) == 0 || (verb != "create" && slices.Contains(rule.ResourceNames, path.Base(call.Resource))) {
+				return true
+			}
+			narrowed = true
+		}
+	}
+	return !narrowed
 }

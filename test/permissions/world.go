@@ -30,6 +30,7 @@ const Moment = 100 * time.Millisecond
 func NewCloud() *belaytest.Cloud {
 	return belaytest.New(belaytest.Strict, func(o *belaytest.Options) {
 		o.Latency, o.LaunchTime, o.TerminateTime, o.DetachTime = time.Millisecond, Moment, Moment, Moment
+		o.CheckLaunchPermissions = true
 	})
 }
 

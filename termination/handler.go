@@ -13,6 +13,7 @@ import (
 	"github.com/belay/belay/heartbeat"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/idfilter"
 	"github.com/belay/belay/internal/observe"
 	"github.com/belay/belay/internal/poll"
 )
@@ -125,7 +126,7 @@ func (h *Handler) checkEC2(ctx context.Context) error {
 	}
 	ctx, cancel := poll.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if _, err := describeTags(ctx, h.options.EC2, []string{"i-00000000000000000"}); errors.Is(err, belay.ErrDenied) {
+	if _, err := idfilter.Tags(ctx, h.options.EC2, []string{"i-00000000000000000"}); errors.Is(err, belay.ErrDenied) {
 		return err
 	}
 	return nil

@@ -54,7 +54,8 @@ type Notice struct {
 	// Deadline is when AWS goes ahead regardless, or zero if that is not known. For
 	// a lifecycle action, a [Handler] fills it in from the hook's global timeout.
 	Deadline time.Time `json:"deadline,omitzero"`
-	// Cancelled is true for maintenance that has been cancelled, or is over.
+	// Cancelled is true for maintenance that has been cancelled, or is over, and for
+	// the notice with which package kube lifts advice that has expired.
 	Cancelled bool `json:"cancelled,omitempty"`
 
 	// Group, Hook and Token name the lifecycle action that holds the instance, if one does.

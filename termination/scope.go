@@ -9,21 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/idfilter"
 	"github.com/belay/belay/internal/poll"
-	"github.com/belay/belay/internal/request/awsreq"
 )
 
-const (
-	groupTag = "aws:autoscaling:groupName"
-	// longGone is the age of a notice past which EC2 can't merely be slow to list its instance.
-	longGone = time.Hour
-)
+// longGone is the age of a notice past which EC2 can't merely be slow to list its instance.
+const longGone = time.Hour
 
 // EC2API is the part of the EC2 client that places an instance in a [Scope].
 type EC2API interface {
@@ -120,7 +114,7 @@ func (s Scope) locate(n Notice, lookUp tagLookup) (placement, error) {
 		return forgotten, nil
 	case !listed:
 		return undecided, errUnlisted
-	case slices.Contains(s.Groups, tags[groupTag]):
+	case slices.Contains(s.Groups, tags[idfilter.GroupTag]):
 		return ours, nil
 	case len(s.Tags) == 0:
 		return foreign, nil
@@ -150,7 +144,7 @@ func (r *responder) lookUpTags(ctx context.Context, notices []Notice, busy *sync
 		ctx, cancel := poll.WithTimeout(ctx, r.options.Visibility)
 		defer cancel()
 		err = poll.Retry(ctx, r.op, func(ctx context.Context) (err error) {
-			known, err = describeTags(ctx, r.options.EC2, ids)
+			known, err = idfilter.Tags(ctx, r.options.EC2, ids)
 			return err
 		})
 	})
@@ -158,28 +152,4 @@ func (r *responder) lookUpTags(ctx context.Context, notices []Notice, busy *sync
 		<-answered
 		return known, err
 	}
-}
-
-// describeTags leaves out the instances that EC2 does not know.
-func describeTags(ctx context.Context, client EC2API, ids []string) (tagsByID, error) {
-	known := tagsByID{}
-	return known, idfilter.Each(ids, func(filter types.Filter) error {
-		return awsreq.Pages(func(token *string) (*string, error) {
-			in := &ec2.DescribeInstancesInput{Filters: []types.Filter{filter}, NextToken: token}
-			page, err := awsreq.Read(ctx, "ec2:DescribeInstances", client.DescribeInstances, in)
-			if err != nil {
-				return nil, err
-			}
-			for _, reservation := range page.Reservations {
-				for _, instance := range reservation.Instances {
-					tags := map[string]string{}
-					for _, tag := range instance.Tags {
-						tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
-					}
-					known[aws.ToString(instance.InstanceId)] = tags
-				}
-			}
-			return page.NextToken, nil
-		})
-	})
 }

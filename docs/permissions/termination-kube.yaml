@@ -17,6 +17,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # Without this, a drain warns once, and goes by the Node's status for its volumes.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]
 ---
 # Its Events. Without this, the handler warns and goes on.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -15,7 +15,8 @@ import (
 // settings is what the command line asks for.
 type settings struct {
 	// queue is empty in metadata mode.
-	queue string
+	queue     string
+	allowFIFO bool
 	// hook is this instance's own, in metadata mode.
 	hook    termination.MetadataOptions
 	scope   termination.Scope
@@ -34,6 +35,7 @@ func parse(args []string, usage io.Writer) (settings, error) {
 	f := flag.NewFlagSet("terminator", flag.ContinueOnError)
 	f.SetOutput(usage)
 	f.StringVar(&s.queue, "queue", "", "read the SQS queue at this `URL`")
+	f.BoolVar(&s.allowFIFO, "allow-fifo", false, "accept a FIFO queue, in which one drain keeps later notices waiting")
 	metadata := f.Bool("metadata", false, "read this instance's metadata service")
 	f.Func("group", "handle the instances of these Auto Scaling `groups`; with -metadata, the group of -hook", list(&s.scope.Groups))
 	f.Func("tag", "handle instances with this `key[=value]`; repeat it to need several", func(text string) error {
@@ -48,7 +50,11 @@ func parse(args []string, usage io.Writer) (settings, error) {
 		o.Actions[termination.Kind(kind)] = kube.Action(action)
 		return nil
 	})
-	f.BoolVar(&o.WaitForReady, "wait-for-ready", false, "hold launch hooks until the node is Ready")
+	f.BoolVar(&o.WaitForReady, "wait-for-ready", false, "hold launch hooks until the node serves")
+	f.BoolVar(&o.ReadyIsEnough, "ready-is-enough", false, "with -wait-for-ready, ignore startup taints and DaemonSets")
+	f.DurationVar(&o.AdviceLasts, "advice-lasts", 0, "how long a rebalance recommendation cordons a node (default 30m)")
+	f.Float64Var(&o.MaxAdviceShare, "max-advice-share", 0, "the `share` of a group that such advice may cordon (default a third)")
+	f.BoolVar(&o.UnlimitedAdvice, "unlimited-advice", false, "follow all advice, and never lift its cordons")
 	f.StringVar(&o.NodeName, "node", "", "watch only the node of this `name`")
 	f.IntVar(&o.Concurrency, "concurrency", 0, "nodes to drain at once (default 200)")
 	f.DurationVar(&o.Timeout, "timeout", 0, "how long to hold a terminate hook (default as long as AWS allows)")

@@ -30,7 +30,7 @@ type clients struct {
 // run handles notices and answers health checks until ctx ends. It closes health.
 func run(ctx context.Context, s settings, c clients, health net.Listener, log *slog.Logger) error {
 	defer health.Close()
-	source := termination.NewQueue(sqs.NewFromConfig(c.aws), s.queue)
+	source := termination.NewQueue(sqs.NewFromConfig(c.aws), s.queue, func(o *termination.QueueOptions) { o.AllowFIFO = s.allowFIFO })
 	if s.queue == "" {
 		source = termination.NewMetadata(c.metadata, func(o *termination.MetadataOptions) { *o = s.hook })
 	}

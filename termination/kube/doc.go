@@ -12,6 +12,9 @@
 // An instance that is stopped or hibernated and starts again stays cordoned, unless
 // it passes through a launch hook that is in scope.
 //
+// A rebalance recommendation is only advice: its cordon expires, yields to any other,
+// and never takes a whole group.
+//
 // Scheduled maintenance is recorded on the Node, in the annotation
 // "belay/maintenance", and acted on by whichever process is running when it comes
 // within the lead time. If it is cancelled, its cordon is lifted.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
@@ -27,6 +28,10 @@ type Handler struct {
 	notices  *termination.Handler
 	drainer  *drain.Manager
 	nodes    *nodes
+	groups   *groups
+
+	advising chan struct{} // held while advice is counted and followed
+	draining atomic.Int32  // the drains under way, other than that of our own Node
 }
 
 // New returns a handler, or an error that matches [belay.ErrInvalid]. It makes no
@@ -44,7 +49,7 @@ func New(client kubernetes.Interface, source termination.Source, scope terminati
 	}
 	client, observer := kubereq.Client(client), observe.New(o.Logger, o.MeterProvider, o.TracerProvider)
 	h := &Handler{
-		client: client, options: o, nodes: newNodes(client, o.NodeName),
+		client: client, options: o, nodes: newNodes(client, o.NodeName), groups: newGroups(o.EC2), advising: make(chan struct{}, 1),
 		observer: observer, onEvent: observer.Reporter("", belay.Resource{}, o.OnEvent).Forward,
 		drainer: drain.New(client, func(d *drain.Options) {
 			d.Logger, d.MeterProvider, d.TracerProvider = o.Logger, o.MeterProvider, o.TracerProvider
@@ -54,9 +59,9 @@ func New(client kubernetes.Interface, source termination.Source, scope terminati
 	h.notices, err = termination.New(source, scope, termination.Funcs{Arrive: h.arrive, Work: h.work}, func(t *termination.Options) {
 		*t = o.Options
 		t.OnEvent = h.onEvent
-		// Maintenance that comes due is a notice like any other: checked against the
-		// scope, merged with the instance's others, and bounded with them.
-		t.MoreSources = append(slices.Clone(o.MoreSources), termination.NewPoller(h.dueMaintenance))
+		// Maintenance that comes due, or advice that expires, is a notice like any other:
+		// checked against the scope, merged with the instance's others, and bounded with them.
+		t.MoreSources = append(slices.Clone(o.MoreSources), termination.NewPoller(h.dueOnNodes))
 	})
 	if err != nil {
 		return nil, err

@@ -44,17 +44,14 @@ func (x index) change(node *corev1.Node, gone bool) {
 
 // trim keeps what this package reads. Most of a Node is its images and managed fields.
 func trim(node *corev1.Node) *corev1.Node {
-	kept := &corev1.Node{
+	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion,
-			CreationTimestamp: node.CreationTimestamp, Annotations: node.Annotations,
+			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, Labels: node.Labels, Annotations: node.Annotations,
+			CreationTimestamp: node.CreationTimestamp, DeletionTimestamp: node.DeletionTimestamp,
 		},
-		Spec: corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable},
+		Spec:   node.Spec,
+		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{kubenode.Readiness(node)}},
 	}
-	if kubenode.Ready(node) {
-		kept.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	}
-	return kept
 }
 
 // node returns the instance's newest Node, or nil.
@@ -72,4 +69,15 @@ func (x index) nodeOrNone(instance string) (*corev1.Node, error) {
 		return nil, fmt.Errorf("no node names instance %s, but node %s %w", instance, doubt.Name, errUnidentified)
 	}
 	return node, nil
+}
+
+// matching returns the Nodes that pass test, by instance.
+func (x index) matching(test func(*corev1.Node) bool) map[string]*corev1.Node {
+	found := map[string]*corev1.Node{}
+	for instance := range x {
+		if node := x.node(instance); instance != unidentified && test(node) {
+			found[instance] = node
+		}
+	}
+	return found
 }

@@ -17,7 +17,7 @@ import (
 
 // A notice of maintenance from AWS only changes the record on the Node. What is
 // done to the Node follows from that record alone, through notices that
-// dueMaintenance makes from it, so a restart or another replica changes nothing.
+// dueOnNodes makes from it, so a restart or another replica changes nothing.
 const (
 	// recordedPrefix starts the ID of such a notice.
 	recordedPrefix = "node-record/"
@@ -82,8 +82,7 @@ func (r response) untilWithdrawn(ctx context.Context) (_ context.Context, stop f
 }
 
 // cordonIsObsolete reports whether the Node is cordoned for maintenance that is not coming.
-func cordonIsObsolete(node *corev1.Node, lead time.Duration) bool {
-	cordon, s := drain.ReadMark(node), readSchedule(node)
+func cordonIsObsolete(cordon drain.Mark, s schedule, lead time.Duration) bool {
 	// An event whose window had ended before the cordon is no reason for it, closed or not, if
 	// one that is off can be. The time alone won't do, since adding a label renews it.
 	off := slices.ContainsFunc(s.events, func(m Maintenance) bool { return !m.withinLead(lead) })
@@ -93,8 +92,8 @@ func cordonIsObsolete(node *corev1.Node, lead time.Duration) bool {
 	return cordon.HasKey(keyMaintenance) && !cordon.Doomed && s.err == nil && !slices.ContainsFunc(s.events, needs)
 }
 
-// dueMaintenance lists what the records on the watched Nodes call for now.
-func (h *Handler) dueMaintenance(context.Context) (messages []termination.Message, _ error) {
+// dueOnNodes lists what the records and marks on the watched Nodes call for now.
+func (h *Handler) dueOnNodes(context.Context) (messages []termination.Message, _ error) {
 	marked := func(node *corev1.Node) bool {
 		return node.Spec.Unschedulable || node.Annotations[opMaintenance.Annotation()] != ""
 	}
@@ -109,10 +108,15 @@ func (h *Handler) dueMaintenance(context.Context) (messages []termination.Messag
 				messages = append(messages, termination.Message{ID: id, Notices: []termination.Notice{m.notice(instance)}})
 			}
 		}
-		if cordonIsObsolete(node, h.options.Lead) {
-			off := termination.Notice{Kind: termination.KindMaintenance, InstanceID: instance, ID: recordedPrefix, Time: time.Now(), Cancelled: true}
-			messages = append(messages, termination.Message{ID: node.Name + " " + node.ResourceVersion, Notices: []termination.Notice{off}})
+		off := termination.Notice{Kind: termination.KindMaintenance, InstanceID: instance, ID: recordedPrefix, Time: time.Now(), Cancelled: true}
+		switch cordon := drain.ReadMark(node); {
+		case expiredAdvice(cordon):
+			off.Kind, off.ID = termination.KindRebalance, recordedPrefix+node.ResourceVersion
+		case !cordonIsObsolete(cordon, s, h.options.Lead):
+			continue
 		}
+		id := fmt.Sprint(node.Name, " ", node.ResourceVersion, " ", off.Kind)
+		messages = append(messages, termination.Message{ID: id, Notices: []termination.Notice{off}})
 	}
 	return messages, nil
 }
@@ -171,7 +175,7 @@ func (r response) markHandled(ctx context.Context, done func(Maintenance) bool) 
 
 // liftMaintenanceCordon takes back the cordon of maintenance that is not coming.
 func (r response) liftMaintenanceCordon(ctx context.Context) error {
-	if !cordonIsObsolete(r.node, r.options.Lead) {
+	if !cordonIsObsolete(drain.ReadMark(r.node), readSchedule(r.node), r.options.Lead) {
 		return nil
 	}
 	err := r.uncordon(ctx, keyMaintenance)

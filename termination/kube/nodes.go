@@ -22,6 +22,7 @@ import (
 // nodes finds Nodes by instance id, which the API server can't select on.
 type nodes struct {
 	watched, all kubewatch.Source[*corev1.Node]
+	narrow       bool // the watch is of one Node
 	listing      singleflight.Group
 
 	mu         sync.Mutex
@@ -37,8 +38,8 @@ func newNodes(client kubernetes.Interface, only string) *nodes {
 		selector.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, only).String()
 	}
 	return &nodes{
-		watched:    kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), selector),
-		all:        kubenode.All(client),
+		watched: kubewatch.New[*corev1.Node]("nodes", client.CoreV1().Nodes(), selector),
+		all:     kubenode.All(client), narrow: only != "",
 		byInstance: index{}, changed: make(chan struct{}), watchErr: errors.New("nodes have not been listed yet"),
 	}
 }
@@ -127,28 +128,37 @@ func (ns *nodes) find(ctx context.Context, instance string, grace time.Duration)
 	if node := ns.await(waiting, instance, exists); node != nil {
 		return node, nil
 	}
-	// The watch may be behind, or narrowed to one Node. A burst shares one listing.
+	listed, err := ns.list(ctx) // the watch may be behind, or narrowed to one Node
+	if err != nil {
+		return nil, err
+	}
+	return listed.nodeOrNone(instance)
+}
+
+// list reads the live Nodes. A burst shares one listing.
+func (ns *nodes) list(ctx context.Context) (index, error) {
 	listed, err, _ := ns.listing.Do("", func() (any, error) {
 		ctx, cancel := poll.WithTimeout(ctx, request.Timeout)
 		defer cancel()
 		all, _, err := ns.all.List(ctx)
 		return newIndex(all), err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return listed.(index).nodeOrNone(instance)
+	return listed.(index), err
 }
 
-// matching returns the watched Nodes that pass test, by instance.
+// every returns all the cluster's Nodes by instance, from the watch if that shows them.
+func (ns *nodes) every(ctx context.Context) (map[string]*corev1.Node, error) {
+	always := func(*corev1.Node) bool { return true }
+	if !ns.narrow && ns.health() == nil {
+		return ns.matching(always), nil
+	}
+	listed, err := ns.list(ctx)
+	return listed.matching(always), err
+}
+
+// matching is [index.matching] for the watched Nodes.
 func (ns *nodes) matching(test func(*corev1.Node) bool) map[string]*corev1.Node {
 	ns.mu.Lock()
 	defer ns.mu.Unlock()
-	found := map[string]*corev1.Node{}
-	for instance := range ns.byInstance {
-		if node := ns.byInstance.node(instance); instance != unidentified && test(node) {
-			found[instance] = node
-		}
-	}
-	return found
+	return ns.byInstance.matching(test)
 }

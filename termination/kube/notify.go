@@ -25,7 +25,7 @@ const (
 	ReasonCordoned             Reason = "Cordoned"
 	ReasonDrained              Reason = "Drained"
 	ReasonDrainFailed          Reason = "DrainFailed" // one attempt did; another follows if there is time
-	ReasonUncordoned           Reason = "Uncordoned"  // its maintenance is off, over or put back
+	ReasonUncordoned           Reason = "Uncordoned"  // its maintenance is off, over or put back, or advice has expired
 	ReasonReady                Reason = "Ready"       // its launch hook is to be completed
 	ReasonMaintenanceScheduled Reason = "MaintenanceScheduled"
 	ReasonMaintenanceCancelled Reason = "MaintenanceCancelled"
@@ -108,4 +108,10 @@ func (r response) report(ctx context.Context, step belay.Step, message string, e
 	instance := belay.Resource{Kind: belay.KindInstance, Scope: r.notice.Group, ID: r.notice.InstanceID}
 	op := r.observer.Reporter("find node of instance", instance, r.onEvent)
 	op.Emit(ctx, belay.Event{Step: step, Message: message, Err: err, Detail: r.notice})
+}
+
+// skip reports why the notice leads to nothing more, and returns SkipWork.
+func (r response) skip(ctx context.Context, why string) error {
+	r.report(ctx, termination.StepSkip, why, nil)
+	return termination.SkipWork
 }

@@ -32,18 +32,31 @@ type Options struct {
 	// that a rebalance recommendation is cordoned. Launches take no action.
 	Actions map[termination.Kind]Action
 	// Drain may change the options of a notice's cordon and drain, such as
-	// GracePeriod or Force. Nil changes none.
+	// GracePeriod or Force. Nil changes none. It is given WaitForVolumes, with a
+	// VolumeTimeout of 2 minutes, and a DeadAfter of 1.
 	//
-	// UID, ProviderID, Key, ExpireAfter, Doomed, KeepOnFailure, DryRun and OnEvent are
-	// overwritten. Setting DryRun, unless the handler is a dry run too, fails each
+	// UID, ProviderID, Key, ExpireAfter, Doomed, Advice, KeepOnFailure, DryRun and OnEvent
+	// are overwritten. Setting DryRun, unless the handler is a dry run too, fails each
 	// attempt at the notice with [belay.ErrInvalid], before it cordons or evicts.
 	// A notice that only cordons ignores LoadBalancerDelay.
 	Drain func(termination.Notice, *drain.DrainOptions)
-	// WaitForReady holds a launch hook until the instance's Node is Ready. By
+	// AdviceLasts is how long after a rebalance recommendation its cordon expires. Any
+	// replica then lifts it, once 2 more minutes have allowed for skew. Zero means 30 minutes.
+	AdviceLasts time.Duration
+	// MaxAdviceShare is the share of a group, up to 1, that may be cordoned for rebalance
+	// recommendations and for maintenance that only cordons. It allows at least one Node,
+	// but never a group's last that takes pods. Zero means a third.
+	MaxAdviceShare float64
+	// UnlimitedAdvice follows all advice, and holds its cordon until somebody lifts it.
+	UnlimitedAdvice bool
+	// WaitForReady holds a launch hook until the instance's Node serves: it is Ready, has
+	// no taint that its group's Nodes lack, and runs the DaemonSets that they do. By
 	// default a launch hook that is in scope is completed at once, after lifting the
 	// cordon of an instance that has come back. While Nodes can't be watched it is
 	// held, unless the watch last showed the instance to have no Node.
 	WaitForReady bool
+	// ReadyIsEnough has WaitForReady ask only that the Node is Ready.
+	ReadyIsEnough bool
 	// NodeGrace is how long to wait for the Node of an instance that has none, and
 	// never more than half the time that the notice has. Zero means 1 minute.
 	NodeGrace time.Duration
@@ -70,5 +83,14 @@ func (o *Options) clean() error {
 		actions[kind] = action
 	}
 	o.Actions, o.NodeName = actions, check.Name(o.NodeName)
-	return cmp.Or(check.Default("NodeGrace", &o.NodeGrace, time.Minute), check.Default("Lead", &o.Lead, time.Hour))
+	if !(o.MaxAdviceShare <= 1) { // as NaN is not
+		return errclass.Invalid("MaxAdviceShare", fmt.Sprintf("%v is not between 0 and 1", o.MaxAdviceShare))
+	}
+	return cmp.Or(
+		check.Default("AdviceLasts", &o.AdviceLasts, 30*time.Minute),
+		check.Default("MaxAdviceShare", &o.MaxAdviceShare, 1.0/3),
+		check.Default("NodeGrace", &o.NodeGrace, time.Minute),
+		check.Default("Lead", &o.Lead, time.Hour),
+		check.Default("LaunchTimeout", &o.LaunchTimeout, 15*time.Minute),
+	)
 }

@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/termination"
 )
 
@@ -27,6 +25,7 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	switch action := h.options.Actions[n.Kind]; {
 	case n.Kind == termination.KindLaunch:
 		return nil
+	case n.Kind == termination.KindRebalance && n.Cancelled: // whatever the action is by now
 	case action != ActionCordon && action != ActionDrain:
 		return termination.SkipWork
 	}
@@ -36,6 +35,8 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 		return err
 	case n.Kind == termination.KindMaintenance && !recorded(n):
 		return cmp.Or(r.recordMaintenance(ctx), termination.SkipWork)
+	case n.Kind == termination.KindRebalance && n.Cancelled:
+		return cmp.Or(r.liftExpiredAdvice(ctx), termination.SkipWork)
 	case n.Cancelled:
 		return cmp.Or(r.liftMaintenanceCordon(ctx), termination.SkipWork)
 	case r.withdrawn(r.node):
@@ -47,7 +48,7 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	return cmp.Or(r.markHandled(ctx, func(m Maintenance) bool { return m.is(n) }), termination.SkipWork)
 }
 
-// work drains the instance's Node, or waits for a new one to be Ready.
+// work drains the instance's Node, or waits for a new one to serve.
 func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	if n.Kind == termination.KindLaunch {
 		return h.admitLaunch(ctx, n)
@@ -64,31 +65,6 @@ func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	}
 	// The drain settles the instance's other notices, whose own work never runs.
 	return r.markHandled(ctx, func(Maintenance) bool { return true })
-}
-
-// admitLaunch lets a launching instance into service.
-func (h *Handler) admitLaunch(ctx context.Context, n termination.Notice) error {
-	if n.Code == "WarmPool" {
-		return nil // it is to be stopped, and need never join
-	}
-	// Back from a warm pool, it may still have the Node that we cordoned.
-	briefly, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	h.nodes.await(briefly, n.InstanceID, isCurrent)
-	// An outage holds no instance that is known to be new, or its hook might time out and end it.
-	node, err := h.nodes.lastSeen(n.InstanceID)
-	if err != nil {
-		return fmt.Errorf("cannot tell whether the instance's node is cordoned: %w", err)
-	}
-	r := response{Handler: h, notice: n, node: node}
-	if err := r.uncordon(ctx, keyNotice); err != nil || !h.options.WaitForReady {
-		return cmp.Or(err, ctx.Err())
-	}
-	if r.node = h.nodes.await(ctx, n.InstanceID, isReady); r.node == nil {
-		return errclass.Stopped(ctx, errors.Join(errors.New("the instance has no Ready node"), h.nodes.health()))
-	}
-	r.notify(ctx, ReasonReady, nil)
-	return nil
 }
 
 // findNode begins the response to n, or returns SkipWork once its instance is certain to have no Node.

@@ -93,8 +93,8 @@ type Options struct {
 }
 
 // Strict turns on every option that makes the cloud less forgiving in a way that
-// AWS documents: BalanceZones and FullNodegroups. Later releases may add to them.
-func Strict(o *Options) { o.BalanceZones, o.FullNodegroups = true, true }
+// AWS documents: BalanceZones, FullNodegroups and StandbyActivities. Later releases may add to them.
+func Strict(o *Options) { o.BalanceZones, o.FullNodegroups, o.StandbyActivities = true, true, true }
 
 // Configure changes the options for what starts from now on. Seed stays as it was.
 func (c *Cloud) Configure(opts ...func(*Options)) {

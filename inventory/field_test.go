@@ -58,7 +58,7 @@ func TestOnlyKarpentersOwnTagsExcuseAnInstanceWithoutAGroup(t *testing.T) {
 		"karpenter.sh/nodepool": true, "karpenter.sh/nodeclaim": true, "karpenter.k8s.aws/ec2nodeclass": true,
 		"karpenter.sh/provisioner-name": true, "karpenter.sh/managed-by": true,
 	} {
-		inCase(t, key, func(t *testing.T, w *world) {
+		inCase(t, key, func(_ *testing.T, w *world) {
 			id := w.AddInstance(tags{"kubernetes.io/cluster/prod": "owned", key: "prod"})
 			w.workers(1)
 			if excuses {

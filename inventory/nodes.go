@@ -81,10 +81,8 @@ func (s reader) newNode(in *corev1.Node) node {
 	n.instance, _ = asg.ParseProviderID(in.Spec.ProviderID)
 	n.ready, n.deleting = kubenode.Ready(in), in.DeletionTimestamp != nil
 	n.unidentified = n.instance == "" && !notEC2(in.Spec.ProviderID)
-	for _, c := range in.Status.Conditions {
-		if c.Type == corev1.NodeReady && c.LastTransitionTime.After(n.changed) {
-			n.changed = c.LastTransitionTime.Time
-		}
+	if changed := kubenode.Readiness(in).LastTransitionTime; changed.After(n.changed) {
+		n.changed = changed.Time
 	}
 	n.autoMode = in.Labels["eks.amazonaws.com/compute-type"] == "auto"
 	if f, ok := s.cordonOf(in); ok {

@@ -137,6 +137,6 @@ func (p *pass) awaitPods(ctx context.Context, f Finding) error {
 func (p *pass) hasPods(ctx context.Context, node string) (bool, error) {
 	pods, _, err := kubenode.Pods(p.options.Kubernetes, node).List(ctx)
 	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == node && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+		return pod.Spec.NodeName == node && !kubenode.PodFinished(pod)
 	}), err
 }

@@ -36,7 +36,9 @@ type world struct {
 
 // simulate runs test in simulated time.
 func simulate(t *testing.T, test func(t *testing.T, w world), opts ...func(*belaytest.Options)) {
-	synctest.Test(t, func(t *testing.T) { test(t, world{Cloud: belaytest.New(append(opts, belaytest.Strict)...), t: t}.restarted()) })
+	synctest.Test(t, func(t *testing.T) {
+		test(t, world{Cloud: belaytest.New(append(opts, belaytest.Strict)...), t: t}.restarted())
+	})
 }
 
 // restarted returns the same cloud with a manager in a new process.

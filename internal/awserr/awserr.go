@@ -26,7 +26,7 @@ func Wrap(action Action, err error) error {
 	if err == nil {
 		return nil
 	}
-	if Rejected(err) {
+	if rejected(err) {
 		return errclass.Rejected(classify(action, err))
 	}
 	return classify(action, err)
@@ -74,15 +74,9 @@ func Code(err error) string {
 	return ""
 }
 
-// Says reports whether AWS answered with a message that holds fragment, in any letter case.
-func Says(err error, fragment string) bool {
-	api := apiError(err)
-	return api != nil && strings.Contains(strings.ToLower(api.ErrorMessage()), strings.ToLower(fragment))
-}
-
-// Rejected reports whether a call that was sent once certainly changed nothing.
+// rejected reports whether a call that was sent once certainly changed nothing.
 // After a server error, a lost reply or a cancellation it may have.
-func Rejected(err error) bool {
+func rejected(err error) bool {
 	var (
 		params   smithy.InvalidParamsError
 		encoding *smithy.SerializationError

@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay/internal/request"
 )
 
 func reply(status int, err error) error {
@@ -61,8 +62,7 @@ func TestClasses(t *testing.T) {
 				require.ErrorIs(t, err, c.class)
 			}
 			require.Equal(t, c.retryable, belay.Retryable(err))
-			require.Equal(t, c.rejected, awserr.Rejected(original))
-			require.Equal(t, c.rejected, awserr.Rejected(err))
+			require.Equal(t, c.rejected, request.OutcomeOf(err) == request.NotApplied)
 		})
 	}
 	require.NoError(t, awserr.Wrap("eks:Op", nil))

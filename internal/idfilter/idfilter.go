@@ -3,12 +3,13 @@
 package idfilter
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/belay/belay/internal/awserr"
+	"github.com/belay/belay"
 )
 
 const maxValues = 200
@@ -25,7 +26,7 @@ func inChunks(ids []string, size int, describe func(types.Filter) error) error {
 	for chunk := range slices.Chunk(ids, size) {
 		err := describe(types.Filter{Name: aws.String("instance-id"), Values: chunk})
 		switch {
-		case awserr.Code(err) != "InvalidInstanceID.NotFound":
+		case !errors.Is(err, belay.ErrNotFound):
 		case len(chunk) == 1:
 			err = nil
 		default:

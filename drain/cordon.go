@@ -97,18 +97,7 @@ func (c *cordoner) takeOver(node *corev1.Node, old *cordonMark, deadline time.Ti
 		added: add, since: time.Now().Truncate(time.Second), rank: c.options.rank(),
 	}
 	if old != nil {
-		next.added |= old.added
-	}
-	if ours && old.doomed() {
-		next.rank = RankDoomed
-	}
-	if ours && add == 0 && (old.rank != RankAdvice || next.rank == RankAdvice) {
-		next.since, next.progress = old.since, old.progress
-	}
-	if old != nil && node.Spec.Unschedulable && next.rank == RankRemoval {
-		if next.advice = old.advice; old.rank == RankAdvice {
-			next.advice = old
-		}
+		next.inherit(old, ours, node.Spec.Unschedulable)
 	}
 	switch {
 	case old != nil && old.attempt == c.attempt:
@@ -126,6 +115,23 @@ func (c *cordoner) takeOver(node *corev1.Node, old *cordonMark, deadline time.Ti
 		return nil
 	}
 	return &edit{mark: next, add: add}
+}
+
+// inherit carries over to m what lasts of the mark that it replaces. That one
+// stands if the node is still cordoned, and is ours if the call also owns it.
+func (m *cordonMark) inherit(old *cordonMark, ours, stands bool) {
+	if ours && old.doomed() {
+		m.rank = RankDoomed
+	}
+	if ours && m.added == 0 && (old.rank != RankAdvice || m.rank == RankAdvice) {
+		m.since, m.progress = old.since, old.progress
+	}
+	if stands && m.rank == RankRemoval {
+		if m.advice = old.advice; old.rank == RankAdvice {
+			m.advice = old
+		}
+	}
+	m.added |= old.added
 }
 
 // serves reports whether m can stay in place of next. Another attempt's can only

@@ -114,7 +114,7 @@ func TestEveryUndoOfARemovalGivesTheAdviceBack(t *testing.T) {
 			require.ErrorIs(w.t, err, belay.ErrTimeout)
 		},
 	}
-	each(t, undos, func(t *testing.T, w *world, undo func(*world)) {
+	each(t, undos, func(_ *testing.T, w *world, undo func(*world)) {
 		w.cordon(advice)
 		before := w.Node("a")
 		undo(w)
@@ -135,7 +135,7 @@ func TestAdviceThatNoLongerStandsIsNotGivenBack(t *testing.T) {
 			assert.True(w.t, w.Node("a").Spec.Unschedulable)
 			assert.True(w.t, w.mark().HasKey("roll"))
 		},
-	}, func(t *testing.T, w *world, lapse func(*world)) {
+	}, func(_ *testing.T, w *world, lapse func(*world)) {
 		w.cordon(options{Advice: true, Key: advice.Key, Taint: true})
 		w.cordon(options{Key: "roll"})
 		lapse(w)
@@ -174,7 +174,7 @@ func TestAdviceExpiresUnlessItIsRenewed(t *testing.T) {
 }
 
 func TestCordonMadeByHandOutlastsEveryRank(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		w.EditNode("a", cordonByHand)
 		before := w.Node("a")
 		w.cordon(advice)

@@ -45,7 +45,7 @@ func (b *Baseline) Check() error {
 	for w, then := range b.then {
 		name, now := key(w.Namespace, w.Name), healths[w]
 		switch want := min(then.serving, w.Replicas); {
-		case w.Kind == Unmanaged:
+		case w.Kind == Unmanaged, w.Kind == Job && len(now.failing) == 0: // a Job lacks a pod only once that has finished
 		case w.perNode() && len(now.failing) > len(then.failing):
 			worse = append(worse, fmt.Sprintf("%s %s has %d unready pods, not %d %v", w.Kind, name, len(now.failing), len(then.failing), now.failing))
 		case !w.perNode() && now.serving < want:

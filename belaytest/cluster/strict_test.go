@@ -199,7 +199,7 @@ func TestDeadNodeHoldsItsPodsUntilItIsOutOfServiceOrDeleted(t *testing.T) {
 		release func(strictWorld)
 		takes   time.Duration
 	}{
-		"out of service": {func(w strictWorld) { w.taint(w.node[1], corev1.TaintNodeOutOfService, corev1.TaintEffectNoExecute) }, 16 * time.Second},
+		"out of service": {func(w strictWorld) { w.taint(w.node[1], corev1.TaintNodeOutOfService, corev1.TaintEffectNoExecute) }, 11 * time.Second},
 		"deleted":        {func(w strictWorld) { w.DeleteNode(w.node[1]) }, 7*time.Minute + 16*time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {

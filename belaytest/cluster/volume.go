@@ -25,7 +25,11 @@ func (c *Cluster) moveVolumes(old, pod *corev1.Pod) {
 		for _, claim := range claimsOf(old) {
 			a := c.attachmentOf(old, claim)
 			if c.options.FullVolumes {
-				c.after(c.options.DetachTime/2, func() { c.unmount(a) })
+				unmounting := c.options.DetachTime / 2
+				if c.outOfService(get[*corev1.Node](c.nodes, a.node)) { // Kubernetes then waits for no kubelet
+					unmounting = 0
+				}
+				c.after(unmounting, func() { c.unmount(a) })
 				continue
 			}
 			c.after(c.options.DetachTime, func() {

@@ -20,6 +20,8 @@ const (
 	KindCordon          Kind = "cordon"              // no scope, name of the Node
 	KindPod             Kind = "pod"                 // namespace, name
 	KindGuard           Kind = "scale-down-guard"    // no scope, name of the Node
+	KindTaint           Kind = "taint"               // no scope, name of the group whose Nodes have a cycle's taint
+	KindWorkload        Kind = "workload"            // namespace, "Kind/name" of its controller
 	KindLease           Kind = "lease"               // namespace, name
 )
 

@@ -104,9 +104,10 @@ func (r *run) leftovers() (named []belay.Resource) {
 	}
 	for _, left := range belay.Leftovers(r.err) {
 		named = append(named, left.Resource)
-		if left.Resource.Kind == belay.KindProtection { // one leftover for a group, with the ids in its remedy
+		// These are one leftover for a group, with the ids in its remedy.
+		if each, ok := map[belay.Kind]belay.Kind{belay.KindProtection: belay.KindInstance, belay.KindTaint: belay.KindGuard}[left.Resource.Kind]; ok {
 			for _, id := range strings.Fields(left.Remedy) {
-				named = append(named, belay.Resource{Kind: belay.KindInstance, ID: id})
+				named = append(named, belay.Resource{Kind: each, ID: id})
 			}
 		}
 	}

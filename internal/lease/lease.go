@@ -57,6 +57,9 @@ func Read(ctx context.Context, leases client.LeaseInterface, name string) (*Leas
 	return l, nil
 }
 
+// Exists reports whether the Lease has been created.
+func (l *Lease) Exists() bool { return l.exists }
+
 // Note returns what the last writer left.
 func (l *Lease) Note() string { return l.seen.Annotations[noteKey] }
 

@@ -67,7 +67,7 @@ func (p Plan) Try(ctx context.Context, op *observe.Op, began time.Time, timeout 
 
 func (p Plan) undone(results []error) (undone []belay.Resource) {
 	for i, step := range p {
-		if results[i] == nil {
+		if results[i] == nil && !step.BestEffort {
 			undone = append(undone, step.Resource)
 		}
 	}
@@ -80,6 +80,9 @@ func (s Step) announce(ctx context.Context, op *observe.Op, failed *belay.Error)
 
 func (s Step) record(ctx context.Context, op *observe.Op, result error, failed *belay.Error) {
 	switch {
+	case s.BestEffort && result != nil:
+		op.Warn(ctx, "can't undo "+s.Resource.String(), result)
+	case s.BestEffort:
 	case result == nil:
 		failed.Undone = append(failed.Undone, s.Resource)
 	case !errors.Is(result, ErrNothing):

@@ -22,22 +22,27 @@ import (
 	"github.com/belay/belay/test/bubble"
 )
 
-const benchBatch = 10
+const (
+	benchBatch = 10
+	// benchPods is how many pods a node has: one that is slow to stop, and the rest slow to start.
+	benchPods = 10
+)
 
-// fleet is a group whose launches take 70-110 s, and whose drains 40-80 s.
+// fleet is a group whose launches take 70-110 s, whose drains 40-80 s, and whose pods 30-70 s to start.
 type fleet struct {
 	*belaytest.Cloud
 	cluster  *cluster.Cluster
 	old      []string
 	drains   map[string]time.Duration // by instance id
+	starts   map[string]time.Duration
 	launches map[string]time.Duration
 }
 
 func newFleet(size int) *fleet {
-	f := &fleet{drains: map[string]time.Duration{}, launches: map[string]time.Duration{}}
-	f.Cloud = belaytest.New(func(o *belaytest.Options) { o.Seed, o.LaunchTime, o.LaunchJitter = 1, 70*time.Second, 40*time.Second })
+	f := &fleet{drains: map[string]time.Duration{}, starts: map[string]time.Duration{}, launches: map[string]time.Duration{}}
+	f.Cloud = belaytest.New(belaytest.Strict, func(o *belaytest.Options) { o.Seed, o.LaunchTime, o.LaunchJitter = 1, 70*time.Second, 40*time.Second })
 	f.old = f.AddGroup(belaytest.Group{Name: group, Desired: size})
-	f.cluster = cluster.New(f.Cloud, func(o *cluster.Options) { o.JoinTime = time.Millisecond })
+	f.cluster = cluster.New(f.Cloud, cluster.Strict, func(o *cluster.Options) { o.JoinTime = time.Millisecond })
 	random := rand.New(rand.NewPCG(1, 0))
 	for _, id := range f.old {
 		f.drains[id] = 40*time.Second + time.Duration(random.Int64N(int64(40*time.Second)))
@@ -46,6 +51,8 @@ func newFleet(size int) *fleet {
 			Name: id, Kind: cluster.Unmanaged, Node: f.cluster.NodeName(id), StopTime: f.drains[id],
 			Edit: func(p *corev1.Pod) { p.Spec.TerminationGracePeriodSeconds = aws.Int64(120) },
 		})
+		f.starts[id] = 30*time.Second + time.Duration(random.Int64N(int64(40*time.Second)))
+		f.cluster.AddWorkload(cluster.Workload{Name: "app-" + id, Replicas: benchPods - 1, Node: f.cluster.NodeName(id), ReadyTime: f.starts[id]})
 	}
 	f.OnInstance(func(i belaytest.Instance) {
 		if i.Lifecycle == "InService" && f.drains[i.ID]+f.launches[i.ID] == 0 {
@@ -55,10 +62,14 @@ func newFleet(size int) *fleet {
 	return f
 }
 
-// floor is the sum of each batch's longest launch and longest drain.
+// floor is the sum of each batch's longest launch, and longest drain or start.
 func (f *fleet) floor(replaced []string) time.Duration {
 	time.Sleep(time.Minute)
-	return sumOfLongest(f.drains, replaced) + sumOfLongest(f.launches, f.Group(group).Instances)
+	moves := map[string]time.Duration{}
+	for _, id := range replaced {
+		moves[id] = max(f.drains[id], f.starts[id])
+	}
+	return sumOfLongest(moves, replaced) + sumOfLongest(f.launches, f.Group(group).Instances)
 }
 
 func sumOfLongest(times map[string]time.Duration, ids []string) (sum time.Duration) {
@@ -72,15 +83,19 @@ func sumOfLongest(times map[string]time.Duration, ids []string) (sum time.Durati
 	return sum
 }
 
-func withBelay(t *testing.T, f *fleet) []string {
-	report, err := newManager(f.NewProcess(), f.cluster).Cycle(t.Context(), group, all, batchOf(benchBatch), func(o *cycle.CycleOptions) {
+func (f *fleet) cycle(t *testing.T) (cycle.Report, error) {
+	return newManager(f.NewProcess(), f.cluster).Cycle(t.Context(), group, all, batchOf(benchBatch), func(o *cycle.CycleOptions) {
 		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { d.AllowUnmanaged = true }
 	})
+}
+
+func withBelay(t *testing.T, f *fleet) []string {
+	report, err := f.cycle(t)
 	require.NoError(t, err)
 	return idsOf(report.Replaced)
 }
 
-// withPlainLoop makes no checks, and its looks at the cluster cost it nothing.
+// withPlainLoop waits only for Ready nodes and empty ones, and its reads of the cluster cost it nothing.
 func withPlainLoop(t *testing.T, f *fleet) []string {
 	groups, kube := autoscaling.NewFromConfig(f.Config()), f.cluster.Admin()
 	until := func(done func() bool) {
@@ -96,7 +111,11 @@ func withPlainLoop(t *testing.T, f *fleet) []string {
 		for _, id := range batch {
 			_, err := kube.CoreV1().Nodes().Patch(t.Context(), f.cluster.NodeName(id), types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 			require.NoError(t, err)
-			require.NoError(t, kube.PolicyV1().Evictions("default").Evict(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: id + "-0"}}))
+		}
+		for _, id := range batch {
+			for _, pod := range f.cluster.PodsOn(f.cluster.NodeName(id)) {
+				require.NoError(t, kube.PolicyV1().Evictions("default").Evict(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: pod.Name}}))
+			}
 		}
 		until(func() bool {
 			return !slices.ContainsFunc(batch, func(id string) bool { return len(f.cluster.PodsOn(f.cluster.NodeName(id))) > 0 })
@@ -136,7 +155,49 @@ func BenchmarkCycleCalls(b *testing.B) {
 				perNode := func(action string) float64 { return float64(len(f.Calls(action))) / float64(size) }
 				b.ReportMetric(perNode("autoscaling:*")+perNode("ec2:*"), "aws-calls/node")
 				b.ReportMetric(perNode("autoscaling:DescribeAutoScalingGroups"), "describes/node")
-				b.ReportMetric(perNode("kube:*"), "kube-calls/node")
+				b.ReportMetric(perNode("kube:*")-benchPods, "kube-calls/node-beside-evictions")
+				b.ReportMetric(perNode(evict)/benchPods, "evictions/pod")
+			})
+		})
+	}
+}
+
+// BenchmarkEvictions rolls 10 nodes with 100 pods of one workload, a node at a time.
+func BenchmarkEvictions(b *testing.B) {
+	for name, opt := range map[string]option{"belay": nil, "without-the-taint": without(cycle.FeatureTaint)} {
+		b.Run(name, func(b *testing.B) {
+			bubble.Bench(b, func(t *testing.T) {
+				cloud := belaytest.New(belaytest.Strict)
+				cloud.AddGroup(belaytest.Group{Name: group, Desired: 10})
+				c := cluster.New(cloud, cluster.Strict)
+				c.AddWorkload(cluster.Workload{Name: "web", Replicas: 100})
+				_, err := newManager(cloud.NewProcess(), c).Cycle(t.Context(), group, all, opt)
+				require.NoError(t, err)
+				b.ReportMetric(float64(len(cloud.Calls(evict)))/100, "evictions/pod")
+			})
+		})
+	}
+}
+
+// BenchmarkBadImage rolls 100 nodes, ten at a time, onto an image on which every pod crashes.
+func BenchmarkBadImage(b *testing.B) {
+	for name, replace := range map[string]func(*testing.T, *fleet){
+		"plain-loop": func(t *testing.T, f *fleet) { withPlainLoop(t, f) },
+		"belay": func(t *testing.T, f *fleet) {
+			_, err := f.cycle(t)
+			require.ErrorIs(t, err, cycle.ErrNotRecovered)
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			bubble.Bench(b, func(t *testing.T) {
+				f := newFleet(100)
+				f.cluster.CrashPods(cluster.Crash{})
+				replace(t, f)
+				time.Sleep(5 * time.Minute)
+				lost := slices.DeleteFunc(slices.Clone(f.old), func(id string) bool { return !going(f.Instance(id)) })
+				down := slices.DeleteFunc(f.cluster.Pods(), podReady)
+				b.ReportMetric(float64(len(lost)), "old-nodes-lost")
+				b.ReportMetric(float64(len(down)), "pods-down")
 			})
 		})
 	}

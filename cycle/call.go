@@ -13,6 +13,7 @@ import (
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/engine"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/observe"
 )
@@ -24,67 +25,75 @@ type call struct {
 	options CycleOptions
 	op      *observe.Op
 	roll    *engine.Roll
+	view    *view
 	nodes   *nodes
-	// drains is the plan for each node, in a dry run.
-	drains []drain.Report
+	drains  *drains
+
+	// plans is the plan for each node's drain, in a dry run.
+	plans    []drain.Report
+	warnings []Warning
 }
 
 // workload is the cluster's side of a roll.
 type workload struct {
 	*nodes
+	*drains
 	guards
-	drains
+	pods
 }
 
 // begin checks a call's input and starts reporting. The call is usable for that even on an error.
 func (m *Manager) begin(ctx context.Context, name, group string, opts []func(*CycleOptions)) (context.Context, *call, error) {
-	c := &call{manager: m, group: strings.TrimSpace(group), options: check.Options(opts)}
-	ctx, c.op = m.observer.Begin(ctx, name, belay.Resource{Kind: belay.KindGroup, ID: c.group}, withNodes(c.options.OnEvent))
+	c := &call{manager: m, group: strings.TrimSpace(group), options: check.Options(opts), view: &view{client: m.cluster}}
+	ctx, c.op = m.observer.Begin(ctx, name, belay.Resource{Kind: belay.KindGroup, ID: c.group}, publicDetails(c.onEvent))
 	err := cmp.Or(m.invalid, c.options.check(m.interval))
 	if c.group == "" {
 		err = errclass.Invalid("group name", "it is empty")
 	}
 	o := c.options
-	c.nodes = &nodes{call: c}
+	c.nodes, c.drains = &nodes{call: c}, &drains{call: c, evicted: evictions{last: map[string]eviction{}}}
 	c.roll = engine.New(engine.Config{
 		GroupName: c.group, AutoScaling: m.groups, EC2: m.instances, Scaler: m.scaler, Op: c.op,
-		Store: newStore(m.cluster, m.namespace, c.group), Workload: workload{c.nodes, guards{c}, drains{c}},
+		Store: newStore(m.cluster, m.namespace, c.group), Workload: workload{c.nodes, c.drains, guards{c}, pods{c}},
 		PollInterval: m.interval, BatchTimeout: o.BatchTimeout, ReadyTimeout: o.ReadyTimeout, UndoTimeout: o.UndoTimeout, ExpireAfter: o.ExpireAfter,
 		CallerKey: o.Key, Stop: o.Stop, KeepOnFailure: o.KeepOnFailure, DryRun: o.DryRun,
+		Recovery:    recoveryLimits(o.RecoveryTimeout, m.interval),
+		IgnoreZones: !c.has(FeatureZones), NoSteering: !c.has(FeatureTaint), KeepUnlaunched: !c.has(FeatureGiveUp),
 	})
 	return ctx, c, err
 }
 
-// withNodes returns a callback that gives onEvent a [Node] where the engine gives its own.
-func withNodes(onEvent func(belay.Event)) func(belay.Event) {
-	if onEvent == nil {
-		return nil
-	}
-	return func(e belay.Event) {
-		if n, ok := e.Detail.(engine.Node); ok {
-			e.Detail = Node(n)
+func (c *call) has(f Feature) bool { return features(c.options.Disable).has(f) }
+
+// onEvent gathers the warnings for the report, each once. It is called for one event at a time.
+func (c *call) onEvent(e belay.Event) {
+	if w, ok := e.Detail.(Warning); ok {
+		if slices.Contains(c.warnings, w) {
+			return
 		}
-		onEvent(e)
+		c.warnings = append(c.warnings, w)
+	}
+	if c.options.OnEvent != nil {
+		c.options.OnEvent(e)
 	}
 }
 
 // request asks for a roll of the nodes that s, in its normal form, chooses.
 func (c *call) request(s Selector) engine.Request {
 	o := c.options
+	var own string
 	return engine.Request{
 		Input:     mark.Digest(fmt.Sprintf("%q %q %t %t %d %g %t %t", s.Nodes, s.Labels, s.Outdated, s.All, o.BatchSize, o.BatchShare, o.Detach, o.RaiseMax)),
-		BatchSize: o.batchSize, Detach: o.Detach, RaiseMax: o.RaiseMax, Check: c.check,
+		BatchSize: o.batchSize, Detach: o.Detach, RaiseMax: o.RaiseMax,
 		Choose: func(ctx context.Context, snapshot *engine.Snapshot) ([]asg.Instance, error) {
 			return c.choose(ctx, snapshot, s)
 		},
+		Last: func(ctx context.Context) (_ string, err error) {
+			own, err = kubenode.FindSelf(o.OwnPod).NodeName(ctx, c.manager.cluster)
+			return own, err
+		},
+		Check: func(ctx context.Context, snapshot *engine.Snapshot, batches [][]*engine.Member) error {
+			return preflight{c, snapshot.Group, batches, own}.run(ctx)
+		},
 	}
-}
-
-// check refuses a first batch whose drain is bound to fail. A dry run checks every batch.
-func (c *call) check(ctx context.Context, _ *engine.Snapshot, batches [][]*engine.Member) (err error) {
-	if !c.options.DryRun {
-		return drains{c}.DryRun(ctx, batches[0])
-	}
-	c.drains, err = drains{c}.plan(ctx, slices.Concat(batches...))
-	return err
 }

@@ -61,7 +61,7 @@ func TestRaisesInAGroupAboveItsDesiredSizeAreNamed(t *testing.T) {
 }
 
 func TestSurplusOfAFinishedBatchIsNamedByALaterUndo(t *testing.T) {
-	inWorld(t, belaytest.Group{Desired: 3, Max: 5, Protect: true}, func(t *testing.T, w *world) {
+	inWorld(t, belaytest.Group{Desired: 3, Max: 5, Protect: true, Zones: oneZone}, func(t *testing.T, w *world) {
 		w.SetDesired(group, 1)
 		w.block(1)
 		_, err := w.Cycle(t.Context(), group, cycle.Selector{Nodes: w.old[:2]}, func(o *cycle.CycleOptions) { o.BatchTimeout = 10 * time.Minute })
@@ -120,7 +120,7 @@ func TestKeptCapacityIsReportedBeforeTheMarkIsRemoved(t *testing.T) {
 	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
 		w.FailLaunches(group, 0, "no capacity")
 		marked := map[belay.Kind]belay.MarkState{}
-		_, _ = w.Cycle(t.Context(), group, all, func(o *cycle.CycleOptions) {
+		_, _ = w.Cycle(t.Context(), group, all, without(cycle.FeatureGiveUp), func(o *cycle.CycleOptions) {
 			o.OnEvent = func(e belay.Event) {
 				if e.Step == belay.StepLeft {
 					marked[e.Resource.Kind] = groupMark(w).State

@@ -11,11 +11,16 @@ const opCycle = "cycle auto scaling group"
 // Cycle replaces the chosen nodes of an Auto Scaling group, and returns once the
 // last is terminating and its marks are gone. It reports on errors too.
 //
-// A full group, a node of another group, or a pod in the first batch that may not
-// be removed fails it before any change, as does another cycle of the group, with
-// [belay.ErrConflict]. It takes the current batch back after a later failure, unless
+// An old node goes only once the workloads that left it run elsewhere. If they don't,
+// the error is [ErrNotRecovered].
+//
+// A full group, a node of another group, a PodDisruptionBudget that can never allow an
+// eviction, or a pod in the first batch that may not be removed fails it before any change,
+// as does another cycle of the group, with [belay.ErrConflict].
+//
+// It takes the current batch back after a later failure, unless
 // KeepOnFailure is set, and after a cancellation, unless Key or KeepOnFailure is set:
-// it lifts its cordons and guards, attaches what it detached, drains and terminates
+// it lifts its cordons, guards and taints, attaches what it detached, drains and terminates
 // the replacements that are then spare, and puts the maximum back.
 func (m *Manager) Cycle(ctx context.Context, group string, nodes Selector, opts ...func(*CycleOptions)) (Report, error) {
 	return m.block(ctx, opCycle, group, opts, func(ctx context.Context, c *call) error {
@@ -56,6 +61,8 @@ func (m *Manager) block(ctx context.Context, name, group string, opts []func(*Cy
 	ctx, c, err := m.begin(ctx, name, group, opts)
 	defer c.op.End(ctx, &err)
 	if err == nil {
+		c.view.mayWatch = c.has(FeatureWatch)
+		defer c.view.stop()
 		err = do(ctx, c)
 	}
 	return c.report(belay.Progress{Done: err == nil}), err

@@ -1,7 +1,6 @@
 package cycle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,18 +17,21 @@ import (
 )
 
 // drains cordons and empties a batch's Nodes, with the steps of package drain.
-type drains struct{ *call }
+type drains struct {
+	*call
+	evicted evictions
+}
 
-func (d drains) key() string { return "cycle " + d.roll.Claim().Attempt }
+func (d *drains) key() string { return "cycle " + d.roll.Claim().Attempt }
 
 // ours reports whether the Node, which may be nil, carries the mark of our cordon.
-func (d drains) ours(node *corev1.Node) bool {
+func (d *drains) ours(node *corev1.Node) bool {
 	found := drain.ReadMark(node)
 	return found.HasKey(d.key()) && !found.Doomed
 }
 
 // pinned returns the caller's options for a member, overwritten with those that are the cycle's to set.
-func (d drains) pinned(m *engine.Member, asked drain.DrainOptions) func(*drain.DrainOptions) {
+func (d *drains) pinned(m *engine.Member, asked drain.DrainOptions) func(*drain.DrainOptions) {
 	return func(o *drain.DrainOptions) {
 		*o = asked
 		o.UID, o.ProviderID, o.Key, o.ExpireAfter = "", m.ProviderID, d.key(), d.roll.Claim().Lasts
@@ -45,11 +47,11 @@ func (d drains) pinned(m *engine.Member, asked drain.DrainOptions) func(*drain.D
 }
 
 // optionsOf returns the options of every drain call about the member.
-func (d drains) optionsOf(m *engine.Member) func(*drain.DrainOptions) {
+func (d *drains) optionsOf(m *engine.Member) func(*drain.DrainOptions) {
 	return d.pinned(m, d.options.drainOf(Node(m.Node)))
 }
 
-func (d drains) Validate(nodes []engine.Node) error {
+func (d *drains) Validate(nodes []engine.Node) error {
 	for _, n := range nodes {
 		if err := checkDryRun(n.String(), d.options.drainOf(Node(n)), d.options.DryRun); err != nil {
 			return err
@@ -58,86 +60,98 @@ func (d drains) Validate(nodes []engine.Node) error {
 	return nil
 }
 
-func (d drains) DryRun(ctx context.Context, members []*engine.Member) error {
+func (d *drains) DryRun(ctx context.Context, members []*engine.Member) error {
 	_, err := d.plan(ctx, members)
 	return err
 }
 
 // plan plans the members' drains, which fails if one has a pod that may not be removed.
-func (d drains) plan(ctx context.Context, members []*engine.Member) ([]drain.Report, error) {
+func (d *drains) plan(ctx context.Context, members []*engine.Member) ([]drain.Report, error) {
 	return engine.Each(members, func(m *engine.Member) (drain.Report, error) {
 		if d.nodes.last[m.InstanceID] == nil {
 			return drain.Report{}, nil
 		}
-		// The drain's own retries would hold up a step, and the Lease's renewal.
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		var failure error
-		plan, err := d.manager.drainer.Drain(ctx, m.Name, d.optionsOf(m), func(o *drain.DrainOptions) {
-			o.DryRun, o.OnEvent = true, func(e belay.Event) {
-				if e.Step == belay.StepRetry {
-					failure = e.Err
-					stop()
-				}
-			}
+		var plan *drain.Report
+		err := engine.OneTry(ctx, func(belay.Event) {}, func(ctx context.Context, onEvent func(belay.Event)) (err error) {
+			plan, err = d.manager.drainer.Drain(ctx, m.Name, d.optionsOf(m), func(o *drain.DrainOptions) { o.DryRun, o.OnEvent = true, onEvent })
+			return err
 		})
-		return *plan, cmp.Or(failure, err)
+		return *plan, drainError(err)
 	})
 }
 
 // Cordon makes or renews our cordon. One that somebody has lifted is not made again: the drain fails.
-func (d drains) Cordon(ctx context.Context, m *engine.Member) error {
+func (d *drains) Cordon(ctx context.Context, m *engine.Member) error {
 	node := d.nodes.last[m.InstanceID]
 	found := drain.ReadMark(node)
 	if node == nil || found.Doomed || (d.ours(node) && (!found.Cordoned || !d.roll.Claim().Due(found.Mark))) {
 		return nil
 	}
-	return request.Graceful(ctx, func(ctx context.Context) error {
+	err := request.Graceful(ctx, func(ctx context.Context) error {
 		_, err := d.manager.drainer.Cordon(ctx, m.Name, d.optionsOf(m))
-		return unlessGone(engine.CauseOf(err)) // its pods are still drained
+		return drainError(err)
 	})
+	if err == nil && !d.ours(node) {
+		d.post(ctx, node, eventDraining)
+	}
+	return unlessGone(err) // its pods are still drained
 }
 
-func (d drains) Drain(ctx context.Context, m *engine.Member) (remaining string, err error) {
+func (d *drains) Drain(ctx context.Context, m *engine.Member) (engine.Drained, error) {
 	if m.Name == "" { // a replacement that has not joined
-		return "", nil
+		return engine.Drained{}, nil
 	}
 	asked := d.options.drainOf(Node(m.Node))
 	if err := checkDryRun(m.String(), asked, false); err != nil {
-		return "", err
+		return engine.Drained{}, err
 	}
-	status, err := d.manager.drainer.Evict(ctx, m.Name, d.pinned(m, asked))
-	if err != nil || status.Done {
-		return "", drainError(err)
+	blockers, known := d.stillStopping(m)
+	if !known {
+		status, err := d.manager.drainer.Evict(ctx, m.Name, d.pinned(m, asked))
+		if err != nil {
+			return engine.Drained{}, drainError(err)
+		}
+		d.evicted.note(m, status.Blockers)
+		blockers = status.Blockers
 	}
-	remaining = cmp.Or(status.Blockers.String(), "its pods")
+	if len(blockers) == 0 {
+		return engine.Drained{}, nil
+	}
 	cordoned := drain.ReadMark(d.nodes.last[m.InstanceID]).Since
 	if asked.Timeout > 0 && !cordoned.IsZero() && min(time.Since(cordoned), time.Since(d.roll.Claim().Since)) > asked.Timeout {
-		err = errclass.TimedOut(asked.Timeout, fmt.Sprintf("waiting for %s to drain: %s", m, remaining), nil)
+		return engine.Drained{}, errclass.TimedOut(asked.Timeout, fmt.Sprintf("waiting for %s to drain: %s", m, blockers), nil)
 	}
-	return remaining, err
+	return engine.Drained{Remaining: blockers.String(), Stopping: onlyStopping(blockers)}, nil
 }
 
-func (d drains) Empty(ctx context.Context, m *engine.Member) (bool, error) {
+func (d *drains) Empty(ctx context.Context, m *engine.Member) (bool, error) {
 	if m.Name == "" {
 		return true, nil
 	}
 	status, err := d.manager.drainer.Check(ctx, m.Name, d.optionsOf(m))
+	if !status.Done {
+		d.evicted.forget(m)
+	}
 	return status.Done, drainError(err)
 }
 
 // drainError returns a step's error in the engine's terms.
 func drainError(err error) error {
-	if err = engine.CauseOf(err); errors.Is(err, drain.ErrRefused) {
+	switch err = engine.CauseOf(err); {
+	case errors.Is(err, drain.ErrRefused):
 		return errclass.Final(err, engine.ErrRefused)
+	case errors.Is(err, drain.ErrClaimed): // since the last read, and the next will show by whom
+		return errclass.Transient(err)
 	}
 	return err
 }
 
-func (d drains) Uncordon(ctx context.Context, m *engine.Member, doomed bool) (found bool, err error) {
-	if node, err := kubenode.Find(ctx, d.manager.cluster, refOf(m)); !d.ours(node) {
+func (d *drains) Uncordon(ctx context.Context, m *engine.Member, doomed bool) (found bool, err error) {
+	node, err := kubenode.Find(ctx, d.manager.cluster, refOf(m))
+	if !d.ours(node) {
 		return false, err
 	}
+	d.evicted.forget(m)
 	step := d.manager.drainer.Uncordon
 	if doomed {
 		step = d.manager.drainer.Cordon
@@ -148,6 +162,9 @@ func (d drains) Uncordon(ctx context.Context, m *engine.Member, doomed bool) (fo
 	})
 	if errors.Is(err, drain.ErrDoomed) || errors.Is(err, drain.ErrReplaced) {
 		return true, nil
+	}
+	if err == nil && !doomed {
+		d.post(ctx, node, eventRestored)
 	}
 	return true, unlessGone(err)
 }

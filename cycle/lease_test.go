@@ -115,7 +115,7 @@ func TestLostReplyToTheReleaseHidesNoLeftover(t *testing.T) {
 		require.NoError(t, err)
 		_, _ = w.drive((*cycle.Manager).CheckCycle)
 		loseRelease(w)
-		_, err = w.drive((*cycle.Manager).AbortCycle)
+		_, err = w.drive((*cycle.Manager).AbortCycle, without(cycle.FeatureGiveUp))
 		require.Contains(t, leftKinds(err), belay.KindCapacity)
 	})
 	inWorld(t, belaytest.Group{Desired: 1, Max: 1}, func(t *testing.T, w *world) {

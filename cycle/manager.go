@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -22,10 +23,12 @@ import (
 	"github.com/belay/belay/internal/engine"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/recovery"
 	"github.com/belay/belay/internal/request/kubereq"
 )
 
-// AutoScalingAPI is the part of *autoscaling.Client that a [Manager] uses.
+// AutoScalingAPI is the part of *autoscaling.Client that a [Manager] needs. If the client
+// has DescribeWarmPool and DescribeInstanceRefreshes, a plan uses those too.
 type AutoScalingAPI interface {
 	asg.ScalerAPI
 	AttachInstances(context.Context, *autoscaling.AttachInstancesInput, ...func(*autoscaling.Options)) (*autoscaling.AttachInstancesOutput, error)
@@ -36,7 +39,8 @@ type AutoScalingAPI interface {
 }
 
 // EC2API is the part of *ec2.Client that a [Manager] uses. Only [Selector.Outdated],
-// [CycleOptions.Detach] and recovery without a Lease call it.
+// [CycleOptions.Detach], the plan for a group with a warm pool, and recovery without a Lease
+// call it. If the client has DescribeLaunchTemplateVersions, Outdated uses that too.
 type EC2API interface {
 	CreateTags(context.Context, *ec2.CreateTagsInput, ...func(*ec2.Options)) (*ec2.CreateTagsOutput, error)
 	DeleteTags(context.Context, *ec2.DeleteTagsInput, ...func(*ec2.Options)) (*ec2.DeleteTagsOutput, error)
@@ -69,6 +73,10 @@ const (
 // error also matches [context.Canceled], but is not [belay.Retryable].
 var ErrStopped = engine.ErrStopped
 
+// ErrNotRecovered is workloads that did not run again after they were moved. The error
+// names each with its pods' reason, and also matches [belay.ErrTimeout].
+var ErrNotRecovered = recovery.ErrFailed
+
 // Options configures a [Manager].
 type Options struct {
 	// Namespace holds the Leases, one for each group. Every process that cycles or
@@ -96,7 +104,8 @@ type Manager struct {
 	observer  observe.Observer
 	namespace string
 	interval  time.Duration
-	invalid   error // of the clients or options; every call returns it
+	noEvents  atomic.Bool // the role has been refused an Event
+	invalid   error       // of the clients or options; every call returns it
 }
 
 // New returns a Manager. It makes no call and starts no goroutine.

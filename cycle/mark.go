@@ -23,7 +23,7 @@ type Mark struct {
 	// OldMax and RaisedMax are set in a group's mark if the cycle has raised its maximum.
 	OldMax    int `json:"oldMax,omitempty"`
 	RaisedMax int `json:"raisedMax,omitempty"`
-	// Remedy is a shell command that shows the group, attaches the instance or removes the Node's guard.
+	// Remedy is a shell command that shows the group, attaches the instance or removes the Node's guard or taint.
 	Remedy string `json:"remedy,omitempty"`
 
 	digest string // of the group's name
@@ -46,6 +46,6 @@ func ReadInstanceMark(instance ec2types.Instance) Mark {
 	return newMark(engine.ReadInstanceMark(instance))
 }
 
-// ReadNodeMark describes the mark beside a scale-down guard that a cycle has set.
-// It is zero if there is none. A cycle's cordons carry the marks of package drain.
-func ReadNodeMark(node *corev1.Node) Mark { return newMark(guardMark(node)) }
+// ReadNodeMark describes the mark beside a scale-down guard that a cycle has set, or else
+// beside its taint, which is not renewed: go by [Manager.Inspect] first. It is zero if there is none. A cycle's cordons carry the marks of package drain.
+func ReadNodeMark(node *corev1.Node) Mark { return newMark(nodeMark(node)) }

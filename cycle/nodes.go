@@ -4,16 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/engine"
 	"github.com/belay/belay/internal/kubenode"
+	"github.com/belay/belay/internal/mark"
 	"github.com/belay/belay/internal/remedy"
 )
 
@@ -29,12 +30,16 @@ func refOf(m *engine.Member) kubenode.Ref {
 }
 
 func (n *nodes) Read(ctx context.Context, members []*engine.Member, all bool) (engine.Hosts, error) {
+	c := n.call
+	if len(members) > 0 {
+		c.view.watch(ctx, c.op)
+	}
 	var found []*corev1.Node
 	var err error
-	if cluster := n.call.manager.cluster; all {
-		found, _, err = kubenode.All(cluster).List(ctx)
+	if live := c.roll.Claim().Undoing; all {
+		found, err = c.view.allNodes(ctx, live)
 	} else {
-		found, err = engine.Each(members, func(m *engine.Member) (*corev1.Node, error) { return kubenode.Find(ctx, cluster, refOf(m)) })
+		found, err = engine.Each(members, func(m *engine.Member) (*corev1.Node, error) { return c.view.node(ctx, refOf(m), live) })
 	}
 	if err != nil {
 		return engine.Hosts{}, err
@@ -42,13 +47,22 @@ func (n *nodes) Read(ctx context.Context, members []*engine.Member, all bool) (e
 	hosts := engine.Hosts{ByInstance: map[string]engine.Host{}}
 	n.last, hosts.Unidentified = byInstance(found)
 	for id, node := range n.last {
-		hosts.ByInstance[id] = engine.Host{
-			Name: node.Name, ProviderID: node.Spec.ProviderID, Schedulable: kubenode.Schedulable(node),
-			Cordoned: drains{n.call}.ours(node), Doomed: drain.ReadMark(node).Doomed,
-			Guarded: guarded(node), Mark: guardMark(node),
-		}
+		hosts.ByInstance[id] = n.host(node)
 	}
 	return hosts, nil
+}
+
+func (n *nodes) host(node *corev1.Node) engine.Host {
+	c, cordon := n.call, drain.ReadMark(node)
+	ours := c.drains.ours(node)
+	return engine.Host{
+		Name: node.Name, ProviderID: node.Spec.ProviderID, Schedulable: kubenode.Schedulable(node),
+		Dead:     c.has(FeatureDeadNodes) && !kubenode.Ready(node),
+		Cordoned: ours, Doomed: cordon.Doomed,
+		Claimed: !ours && cordon.Cordoned && cordon.Rank == drain.RankRemoval && cordon.State != belay.MarkAbandoned,
+		Steered: taintMark(node).State != belay.MarkNone && taintMark(node).Digest == mark.Digest(c.group),
+		Guarded: guarded(node), Mark: nodeMark(node),
+	}
 }
 
 // byInstance indexes Nodes, some of which may be nil, and says when the newest with no provider ID was created.
@@ -70,7 +84,33 @@ func byInstance(all []*corev1.Node) (nodes map[string]*corev1.Node, unidentified
 	return nodes, unidentified
 }
 
-func (n *nodes) Ready(ctx context.Context, m *engine.Member) (whyNot string, err error) {
+// peersToCompare is how many old Nodes show which DaemonSets a replacement should run.
+const peersToCompare = 3
+
+// whyNotServing compares a replacement's taints and DaemonSet pods with its peers'.
+func (n *nodes) whyNotServing(ctx context.Context, m *engine.Member, peers []*engine.Member) (string, error) {
+	all := []*corev1.Node{n.last[m.InstanceID]}
+	for _, peer := range peers {
+		if node := n.last[peer.InstanceID]; node != nil && kubenode.Ready(node) && len(all) <= peersToCompare {
+			all = append(all, node)
+		}
+	}
+	read, err := engine.Each(all, func(node *corev1.Node) (kubenode.WithPods, error) {
+		pods, err := n.call.view.podsOn(ctx, node.Name)
+		return kubenode.WithPods{Node: node, Pods: pods}, err
+	})
+	if err != nil {
+		return "", err
+	}
+	return kubenode.WhyNotServing(read[0], read[1:], time.Now()), nil
+}
+
+func (n *nodes) Ready(ctx context.Context, m *engine.Member, peers []*engine.Member) (whyNot string, err error) {
+	if n.call.has(FeatureServing) {
+		if whyNot, err = n.whyNotServing(ctx, m, peers); whyNot != "" || err != nil {
+			return whyNot, err
+		}
+	}
 	if n.call.options.Healthy == nil {
 		return "", nil
 	}
@@ -94,29 +134,31 @@ func (n *nodes) MayTerminate(ctx context.Context, m *engine.Member) (bool, error
 	return passed, nil
 }
 
-func (n *nodes) Forget(ctx context.Context, m *engine.Member) error {
+func (n *nodes) Forget(ctx context.Context, m *engine.Member) (done bool, err error) {
 	if m.Name == "" {
-		return nil
+		return true, nil
 	}
-	return deleteNode(ctx, n.call.manager.cluster, refOf(m))
+	node, err := n.call.view.node(ctx, refOf(m), m.Dead)
+	if node == nil {
+		return err == nil, err
+	}
+	if done, err = deleteNode(ctx, n.call.view, node, m.Dead); done {
+		n.call.post(ctx, node, eventTerminated)
+	}
+	return done, err
 }
 
-func (*nodes) Remedies(node string) engine.Remedies { return remedies(node) }
+func (*nodes) Remedies(nodes ...string) engine.Remedies { return remedies(nodes...) }
 
-func remedies(node string) engine.Remedies {
+func remedies(nodes ...string) engine.Remedies {
+	kubectl := func(verb string, args ...string) string {
+		return remedy.Command(slices.Concat([]string{"kubectl", verb, "node"}, nodes, args)...)
+	}
 	return engine.Remedies{
-		Describe: remedy.Command("kubectl", "describe", "node", node),
-		Unguard:  remedy.Command("kubectl", "annotate", "node", node, guardKey+"-", engine.Op.Annotation()+"-"),
-		Forget:   remedy.Command("kubectl", "delete", "node", node),
+		Describe: kubectl("describe"), Forget: kubectl("delete"),
+		Unguard: kubectl("annotate", guardKey+"-", engine.Op.Annotation()+"-"),
+		Unsteer: kubectl("taint", TaintKey+"-") + "; " + kubectl("annotate", taintMarkKey+"-"),
 	}
-}
-
-func deleteNode(ctx context.Context, cluster kubernetes.Interface, ref kubenode.Ref) error {
-	node, err := kubenode.Find(ctx, cluster, ref)
-	if node != nil {
-		err = kubenode.Delete(ctx, cluster, node)
-	}
-	return unlessGone(err)
 }
 
 func unlessGone(err error) error {

@@ -13,6 +13,8 @@ import (
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/kubenode"
+	"github.com/belay/belay/internal/recovery"
 )
 
 // CycleOptions configures one call. Every method takes the same options and ignores
@@ -32,7 +34,14 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	// group with no room for one batch more is refused. Detach needs that room to undo.
 	RaiseMax bool
 
-	// Healthy is asked about each replacement whose Node is Ready, at every poll until
+	// Disable turns off some of what a cycle does by default. Nil turns off nothing.
+	Disable []Feature
+
+	// OwnPod is the pod that the call runs in, as in [drain.DrainOptions]. Its node goes last, and
+	// alone. Empty finds it, where that is possible.
+	OwnPod string
+
+	// Healthy is asked about each replacement whose Node serves, at every poll until
 	// it answers true. An error fails the batch, unless it is [belay.Retryable]. It
 	// should answer promptly, since no mark is renewed meanwhile. Nil passes all.
 	Healthy func(context.Context, *corev1.Node) (bool, error)
@@ -40,6 +49,9 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	BeforeTerminate func(context.Context, Node) (bool, error)
 	// Drain sets the options of a node's drain: an old node's, or a spare
 	// replacement's. It is called often, from several goroutines. Nil keeps the defaults.
+	//
+	// What it leaves unset is then filled in for [FeatureLoadBalancers], [FeatureVolumes],
+	// [FeatureJobs] and [FeatureDeadNodes].
 	//
 	// UID, ProviderID, Key, ExpireAfter, Doomed, KeepOnFailure, DryRun and OnEvent are
 	// overwritten. Setting DryRun, unless the cycle is a dry run too, fails with
@@ -51,6 +63,13 @@ type CycleOptions struct { //nolint:revive // Named for its method, as in every 
 	BatchTimeout time.Duration
 	// ReadyTimeout bounds a wait for Ready and healthy replacements. Zero means 15 minutes.
 	ReadyTimeout time.Duration
+	// RecoveryTimeout is how long the workloads that left a batch's nodes may be short of
+	// Ready pods, counted from when a pod last left. They get a third of it if all
+	// are in CrashLoopBackOff. Zero means 10 minutes.
+	RecoveryTimeout time.Duration
+	// MinReadyTime is how long a pod must have been Ready to count as recovered, or six times
+	// that if it has restarted. Zero means 10 s, or twice [Options.PollInterval] if that is less.
+	MinReadyTime time.Duration
 	// UndoTimeout bounds taking a batch back. Replacements that are not drained within
 	// a third of it are kept, and named. Zero means 15 minutes.
 	UndoTimeout time.Duration
@@ -84,6 +103,9 @@ func (o *CycleOptions) check(interval time.Duration) error {
 		return errclass.Invalid("ExpireAfter", fmt.Sprintf("%s is under three times the PollInterval, %s", o.ExpireAfter, interval))
 	}
 	return cmp.Or(
+		checkFeatures(&o.Disable),
+		kubenode.CheckOverride("OwnPod", o.OwnPod),
+		checkRecovery(&o.RecoveryTimeout, &o.MinReadyTime, interval),
 		check.Default("BatchSize", &o.BatchSize, 1),
 		check.Default("BatchTimeout", &o.BatchTimeout, 45*time.Minute),
 		check.Default("ReadyTimeout", &o.ReadyTimeout, 15*time.Minute),
@@ -98,12 +120,26 @@ func (o *CycleOptions) batchSize(instances int) int {
 	return max(o.BatchSize, int(math.Ceil(o.BatchShare*float64(instances)-rounding)))
 }
 
-// drainOf returns the options that the caller wants for a node's drain.
+func checkRecovery(timeout, minReady *time.Duration, interval time.Duration) error {
+	err := cmp.Or(check.Default("RecoveryTimeout", timeout, 10*time.Minute), check.Default("MinReadyTime", minReady, min(10*time.Second, 2*interval)))
+	if err == nil && *minReady >= *timeout {
+		return errclass.Invalid("RecoveryTimeout", fmt.Sprintf("%s is no longer than the MinReadyTime, %s", *timeout, *minReady))
+	}
+	return err
+}
+
+// recoveryLimits gives a controller half a minute to make a pod, or less where polls are quick.
+func recoveryLimits(timeout, interval time.Duration) recovery.Limits {
+	return recovery.Limits{Timeout: timeout, ScaleDown: min(30*time.Second, 6*interval)}
+}
+
+// drainOf returns the options for a node's drain: the caller's, and then the defaults.
 func (o *CycleOptions) drainOf(n Node) (d drain.DrainOptions) {
+	d.OwnPod = o.OwnPod
 	if o.Drain != nil {
 		o.Drain(n, &d)
 	}
-	return d
+	return features(o.Disable).leaveProperly(d, o.BatchTimeout)
 }
 
 // checkDryRun refuses a drain that was asked to be a dry run, in a call that is none.

@@ -24,6 +24,8 @@ type Report struct {
 	RaisedMax int `json:"raisedMax,omitempty"`
 	// Drains has the plan for each node. Only a dry run of a new cycle fills it in.
 	Drains []drain.Report `json:"drains,omitempty"`
+	// Warnings lists the risks that this call found: in the plan, if it started the cycle, and as it ran.
+	Warnings []Warning `json:"warnings,omitempty"`
 	// Undone lists what the call took back. For [Manager.AbortCycle] that includes its earlier steps.
 	Undone []belay.Resource `json:"undone,omitempty"`
 }
@@ -45,7 +47,7 @@ func (c *call) report(progress belay.Progress) Report {
 	r := Report{
 		Progress: progress, Group: c.group, DryRun: c.options.DryRun, Mark: status.Mark,
 		Replaced: nodesOf(status.Replaced), Skipped: nodesOf(status.Skipped),
-		RaisedMax: status.RaisedMax, Drains: c.drains, Undone: status.Undone,
+		RaisedMax: status.RaisedMax, Drains: c.plans, Warnings: c.warnings, Undone: status.Undone,
 	}
 	for _, batch := range status.Remaining {
 		r.Remaining = append(r.Remaining, nodesOf(batch))

@@ -152,7 +152,9 @@ func TestStalledOwnerChangesNothingOnceItsCycleIsRecovered(t *testing.T) {
 // drive repeats a step, each time in a new process, until it is done or fails for good.
 func (w *world) drive(step func(*cycle.Manager, context.Context, string, ...option) (cycle.Report, error), opts ...option) (cycle.Report, error) {
 	for {
-		w.restart()
+		if !w.sameProcess {
+			w.restart()
+		}
 		began := time.Now()
 		report, err := step(w.Manager, context.Background(), group, append(opts, keyed)...)
 		require.Less(w.t, time.Since(began), 5*time.Second, "a step must not wait")

@@ -5,11 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay/belay"
@@ -17,7 +14,6 @@ import (
 	"github.com/belay/belay/internal/check"
 	"github.com/belay/belay/internal/engine"
 	"github.com/belay/belay/internal/errclass"
-	"github.com/belay/belay/internal/request/awsreq"
 )
 
 // Selector chooses nodes of a group, once, when a cycle starts. A node must match
@@ -28,8 +24,9 @@ type Selector struct {
 	Nodes []string
 	// Labels is a label selector.
 	Labels string
-	// Outdated matches an instance that was not launched from the template version,
-	// or the launch configuration, that the group would use now.
+	// Outdated matches an instance that was not launched from the template version, the
+	// launch configuration or the image that the group would use for its type now. Where
+	// that can't be told, the report has a warning.
 	Outdated bool
 	// All matches every instance.
 	All bool
@@ -59,15 +56,13 @@ func (c *call) choose(ctx context.Context, snapshot *engine.Snapshot, s Selector
 	if err != nil {
 		return nil, err
 	}
-	var current []asg.Template
-	if s.Outdated {
-		if current, err = c.currentTemplates(ctx, snapshot.Group); err != nil {
-			return nil, err
-		}
+	outdated, err := c.outdated(ctx, snapshot.Group, s.Outdated)
+	if err != nil {
+		return nil, err
 	}
 	return slices.DeleteFunc(slices.Clone(snapshot.Group.Instances), func(i asg.Instance) bool {
 		node := c.nodes.last[i.ID]
-		return i.Leaving() || (len(named) > 0 && !named[i.ID]) || slices.Contains(current, i.Template) ||
+		return i.Leaving() || (len(named) > 0 && !named[i.ID]) || (s.Outdated && !slices.Contains(outdated, i.ID)) ||
 			(s.Labels != "" && (node == nil || !labelled.Matches(labels.Set(node.Labels))))
 	}), nil
 }
@@ -93,33 +88,4 @@ func resolve(snapshot *engine.Snapshot, names []string) (map[string]bool, error)
 		named[id] = true
 	}
 	return named, nil
-}
-
-// currentTemplates returns what the group launches from, with versions as numbers.
-func (c *call) currentTemplates(ctx context.Context, group asg.Group) ([]asg.Template, error) {
-	templates := slices.Clone(group.Templates)
-	if len(templates) == 0 {
-		return nil, errclass.Invalid("Outdated", "the group has no launch template or configuration")
-	}
-	for n, t := range templates {
-		if !strings.HasPrefix(t.Version, "$") {
-			continue
-		}
-		out, err := awsreq.Read(ctx, "ec2:DescribeLaunchTemplates", c.manager.instances.DescribeLaunchTemplates, &ec2.DescribeLaunchTemplatesInput{LaunchTemplateIds: []string{t.ID}})
-		if err != nil {
-			return nil, err
-		}
-		var version int64
-		if len(out.LaunchTemplates) > 0 {
-			version = aws.ToInt64(out.LaunchTemplates[0].DefaultVersionNumber)
-			if t.Version == "$Latest" {
-				version = aws.ToInt64(out.LaunchTemplates[0].LatestVersionNumber)
-			}
-		}
-		if version == 0 {
-			return nil, errclass.Final(fmt.Errorf("launch template %s has no version %s", t.ID, t.Version), belay.ErrNotFound)
-		}
-		templates[n].Version = strconv.FormatInt(version, 10)
-	}
-	return templates, nil
 }

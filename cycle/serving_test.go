@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
 )
@@ -74,5 +75,46 @@ func TestTerminationLowersTheSizeOnlyByWhatTheCycleAdded(t *testing.T) {
 		require.NoError(t, err)
 		require.Empty(t, w.survivors())
 		require.Equal(t, 2, w.Group(group).Desired)
+	})
+}
+
+// aws/aws-node-termination-handler#1126
+func TestReplacementThatIsReadyButUselessEvictsNothing(t *testing.T) {
+	for text, arrange := range map[string]func(*cluster.Cluster){
+		"has the taint ebs.csi.aws.com/agent-not-ready:NoSchedule": func(c *cluster.Cluster) {
+			c.TaintAtStartup(cluster.StartupTaint{Key: "ebs.csi.aws.com/agent-not-ready"})
+		},
+		"has the taint example.com/setup:NoSchedule": func(c *cluster.Cluster) { c.TaintAtStartup(cluster.StartupTaint{Key: "example.com/setup"}) },
+		"DaemonSet default/network (CrashLoopBackOff)": func(c *cluster.Cluster) {
+			c.AddWorkload(cluster.Workload{Name: "network", Kind: cluster.DaemonSet, GatesNode: true})
+			c.CrashPods(cluster.Crash{Workload: "network"})
+		},
+	} {
+		inEveryForm(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world, roll roller) {
+			arrange(w.cluster)
+			_, err := roll(all, func(o *cycle.CycleOptions) { o.ReadyTimeout = 5 * time.Minute })
+			require.ErrorContains(t, err, text)
+			require.Empty(t, w.Calls(evict))
+			w.requireTidy()
+			require.Equal(t, w.old, w.survivors())
+		})
+	}
+}
+
+func TestLastingTaintHoldsNothingUpAndAStartupTaintOnlyUntilItLifts(t *testing.T) {
+	inEveryForm(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world, roll roller) {
+		w.cluster.DeleteWorkload("default/app0")
+		w.cluster.AddWorkload(cluster.Workload{Name: "train", Edit: func(p *corev1.Pod) {
+			p.Spec.Tolerations = []corev1.Toleration{{Key: "gpu", Operator: corev1.TolerationOpExists}}
+		}})
+		w.cluster.EditNode(w.name(0), func(n *corev1.Node) {
+			n.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+		})
+		w.cluster.TaintAtStartup(cluster.StartupTaint{Key: "gpu"})
+		w.cluster.TaintAtStartup(cluster.StartupTaint{Key: "example.com/setup", For: 4 * time.Minute})
+		began := time.Now()
+		_, err := roll(all)
+		require.NoError(t, err)
+		require.Greater(t, w.Calls(evict)[0].At.Sub(began), 4*time.Minute)
 	})
 }

@@ -90,7 +90,7 @@ func TestUndoSkipsTheTerminatedAndRestoresTheOthers(t *testing.T) {
 func TestReplacementsThatCannotLaunchEvictNothing(t *testing.T) {
 	inBothModes(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world, mode option) {
 		w.FailLaunches(group, 1, "not authorized to perform iam:PassRole")
-		_, err := w.Cycle(t.Context(), group, all, mode, batchOf(2))
+		_, err := w.Cycle(t.Context(), group, all, mode, batchOf(2), without(cycle.FeatureGiveUp))
 		require.ErrorAs(t, err, new(*asg.LaunchError))
 		require.ErrorContains(t, err, "iam:PassRole")
 		require.ErrorContains(t, err, "1 of the desired size never launched")
@@ -142,7 +142,7 @@ func TestReplacementThatCannotBeDrainedIsKeptInService(t *testing.T) {
 
 // LeanerCloud/AutoSpotting#407
 func TestFullGroupIsRefusedUnlessMaxMayBeRaised(t *testing.T) {
-	inBothModes(t, belaytest.Group{Min: 4, Desired: 4, Max: 4}, func(t *testing.T, w *world, mode option) {
+	inBothModes(t, belaytest.Group{Min: 4, Desired: 4, Max: 4, Zones: oneZone}, func(t *testing.T, w *world, mode option) {
 		_, err := w.Cycle(t.Context(), group, all, mode)
 		require.ErrorContains(t, err, "workers is full")
 		w.requireUnchanged()

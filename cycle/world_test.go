@@ -44,7 +44,14 @@ func batchOf(n int) option            { return func(o *cycle.CycleOptions) { o.B
 func keyed(o *cycle.CycleOptions)     { o.Key = "rollout-7" }
 func detaching(o *cycle.CycleOptions) { o.Detach = true }
 func raising(o *cycle.CycleOptions)   { o.RaiseMax = true }
-func brief(o *cycle.CycleOptions)     { o.BatchTimeout, o.UndoTimeout = 4*time.Minute, 9*time.Minute }
+func without(features ...cycle.Feature) option {
+	return func(o *cycle.CycleOptions) { o.Disable = append(o.Disable, features...) }
+}
+
+// oneZone is for a test that needs the nodes to go in their order.
+var oneZone = []string{"us-east-1a"}
+
+func brief(o *cycle.CycleOptions) { o.BatchTimeout, o.UndoTimeout = 4*time.Minute, 9*time.Minute }
 
 // world is one group whose nodes each run a pod. It holds every test to the
 // invariants, by looking at the world after each change that a manager makes.
@@ -55,12 +62,15 @@ type world struct {
 	cluster *cluster.Cluster
 	process *belaytest.Process
 	began   belaytest.Group
-	old     []string // instance ids
+	// sameProcess keeps one manager for all the steps of a cycle.
+	sameProcess bool
+	old         []string // instance ids
 
 	mu       sync.Mutex
 	floor    int             // of Ready capacity
 	excused  map[string]bool // instances that are known to be going
 	breaches []string
+	meddled  bool // somebody else has taken nodes away, and their pods may not be back
 }
 
 func newManager(p *belaytest.Process, c *cluster.Cluster, opts ...func(*cycle.Options)) *cycle.Manager {
@@ -68,10 +78,10 @@ func newManager(p *belaytest.Process, c *cluster.Cluster, opts ...func(*cycle.Op
 }
 
 func newWorld(t require.TestingT, spec belaytest.Group, opts ...func(*belaytest.Options)) *world {
-	w := &world{Cloud: belaytest.New(opts...), t: t, excused: map[string]bool{}}
+	w := &world{Cloud: belaytest.New(append(opts, belaytest.Strict)...), t: t, excused: map[string]bool{}}
 	spec.Name = group
 	w.old = w.AddGroup(spec)
-	w.began, w.floor, w.cluster = w.Group(group), len(w.old), cluster.New(w.Cloud)
+	w.began, w.floor, w.cluster = w.Group(group), len(w.old), cluster.New(w.Cloud, cluster.Strict)
 	for i := range w.old {
 		w.cluster.AddWorkload(cluster.Workload{Name: fmt.Sprint("app", i), Node: w.name(i)})
 	}
@@ -102,6 +112,16 @@ func inBothModes(t *testing.T, spec belaytest.Group, test func(*testing.T, *worl
 	for name, mode := range map[string]option{"surge": nil, "detach": detaching} {
 		t.Run(name, func(t *testing.T) { inWorld(t, spec, func(t *testing.T, w *world) { test(t, w, mode) }, opts...) })
 	}
+}
+
+// Cycle holds every cycle that succeeds to the workload oracle.
+func (w *world) Cycle(ctx context.Context, group string, nodes cycle.Selector, opts ...option) (cycle.Report, error) {
+	before := w.cluster.Baseline()
+	report, err := w.Manager.Cycle(ctx, group, nodes, opts...)
+	if err == nil && len(report.Replaced) > 0 && !w.meddled {
+		assert.NoError(w.t, before.Check())
+	}
+	return report, err
 }
 
 // restart gives the world a manager in a new process.
@@ -143,7 +163,7 @@ func (w *world) outside(change func()) {
 	lost := max(len(w.newlyGoing()), before-w.ready())
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.floor -= lost
+	w.floor, w.meddled = w.floor-lost, true
 }
 
 func (w *world) ready() (n int) {
@@ -161,10 +181,14 @@ func (w *world) ready() (n int) {
 	return n
 }
 
+func movable(pod *corev1.Pod) bool {
+	return len(pod.OwnerReferences) == 0 || pod.OwnerReferences[0].Kind != "DaemonSet"
+}
+
 func (w *world) audit() {
 	for _, id := range w.newlyGoing() {
 		name := w.cluster.NodeName(id)
-		if node := w.cluster.Node(name); len(w.cluster.PodsOn(name)) > 0 || (node != nil && !node.Spec.Unschedulable) {
+		if node := w.cluster.Node(name); slices.ContainsFunc(w.cluster.PodsOn(name), movable) || (node != nil && !node.Spec.Unschedulable) {
 			w.breach("%s was terminated undrained", id)
 		}
 	}
@@ -198,6 +222,8 @@ func (w *world) requireNoMarks() {
 	}
 	for _, node := range w.cluster.Nodes() {
 		assert.Empty(w.t, node.Annotations, node.Name)
+		assert.NotContains(w.t, fmt.Sprint(node.Spec.Taints, node.Labels), "belay", node.Name)
+		assert.NotContains(w.t, node.Labels, corev1.LabelNodeExcludeBalancers, node.Name)
 		assert.False(w.t, node.Spec.Unschedulable, "%s is cordoned", node.Name)
 	}
 	report, err := newManager(w.NewProcess(), w.cluster).Inspect(context.Background(), group)

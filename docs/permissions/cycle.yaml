@@ -16,6 +16,25 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  # Without these two, a blocking cycle warns, and polls.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [watch]
+  # Without this, a cycle warns once, and goes by the Node's status for its volumes.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]
+---
+# Its Events. Without this, a cycle warns once, and goes on.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: belay-cycle-events
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 # The same calls. The namespace is Options.Namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -51,3 +70,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # Without this, it warns once, and goes by the Node's status for its volumes.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]

@@ -3,6 +3,8 @@ package engine
 import (
 	"slices"
 	"time"
+
+	"github.com/belay/belay/internal/recovery"
 )
 
 // Batch is the nodes being replaced. Its amounts are in the group's units of capacity.
@@ -22,6 +24,15 @@ type Batch struct {
 	Short   time.Time `json:"short,omitzero"`
 	// Filled is when every replacement had last been launched. Earlier failures were made up for.
 	Filled time.Time `json:"filled,omitzero"`
+	// Overshoot is by how much weights had taken the group's capacity over its desired size.
+	// Raising the size launches only the rest.
+	Overshoot int `json:"overshoot,omitempty"`
+	// Relaunches counts the times that a replacement was asked for again, to get it in another zone.
+	Relaunches int `json:"relaunches,omitempty"`
+
+	// Moved is the workloads that were on the old members, and MovedBack those on spare replacements.
+	Moved     recovery.Wait `json:"moved,omitzero"`
+	MovedBack recovery.Wait `json:"movedBack,omitzero"`
 }
 
 // Member is one instance of a batch.
@@ -32,6 +43,13 @@ type Member struct {
 	Units      int    `json:"units"`
 	Protected  bool   `json:"protected,omitempty"`
 	Healthy    bool   `json:"healthy,omitempty"`
+
+	// Draining is true once we may have cordoned its host, and Dead if that was then not responding.
+	Draining bool `json:"draining,omitempty"`
+	Dead     bool `json:"dead,omitempty"`
+
+	// Claimed is true if another operation has cordoned it, to remove it.
+	Claimed bool `json:"claimed,omitempty"`
 
 	// Tagged is true if the instance may carry our mark, and Out while it is detached.
 	Tagged bool `json:"tagged,omitempty"`
@@ -81,11 +99,20 @@ func (b *Batch) members() []*Member {
 }
 
 // adding reports whether the desired size is, or may be, higher for the batch, which may be nil.
-func (b *Batch) adding() bool { return b != nil && (b.Added > 0 || b.Raising != 0) }
+func (b *Batch) adding() bool { return b != nil && (b.Added > 0 || b.resizing()) }
 
 // needed returns how much capacity must be ready before the old members may go.
 func (b *Batch) needed() int {
 	return units(filter(b.Old, func(m *Member) bool { return m.Fate != fateLost }))
+}
+
+func (b *Batch) weighted() bool {
+	return slices.ContainsFunc(b.New, func(m *Member) bool { return m.Units > 1 })
+}
+
+// awaited returns how much of that will be launched.
+func (b *Batch) awaited() int {
+	return max(b.needed()-b.Overshoot, min(b.needed(), 1))
 }
 
 // current returns the old nodes that are yet to be reported as replaced or skipped.

@@ -92,6 +92,26 @@ func All[T any](ctx context.Context, items []T, do func(context.Context, T) erro
 	return err
 }
 
+// OneTry runs a primitive's blocking call until it would retry, and then fails with the
+// reason, unless the call has left something. Retries would hold up a step, and the lock's renewal.
+func OneTry(ctx context.Context, forward func(belay.Event), do func(context.Context, func(belay.Event)) error) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var failure error
+	err := do(ctx, func(e belay.Event) {
+		if e.Step != belay.StepRetry {
+			forward(e)
+			return
+		}
+		failure = e.Err
+		stop()
+	})
+	if err == nil || len(belay.Leftovers(err)) > 0 {
+		return err
+	}
+	return cmp.Or(failure, err)
+}
+
 // CauseOf drops a primitive's own account of what it left, since the roll's takes its place.
 func CauseOf(err error) error {
 	if failed := (*belay.Error)(nil); errors.As(err, &failed) {

@@ -10,6 +10,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/recovery"
 	"github.com/belay/belay/internal/request"
 	"github.com/belay/belay/internal/undo"
 )
@@ -32,12 +33,29 @@ type capacity struct {
 // add raises the desired size by what the batch still wants.
 func (c *capacity) add(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	b := c.Batch
-	if b.Raising != 0 {
-		return c.wait(ctx, "AWS to show whether the desired size is %d", b.Raising)
+	if b.resizing() {
+		return c.awaitResize(ctx)
 	}
 	if b.want(min(b.Wanted, b.needed())); b.Wanted == 0 {
 		return next(nil)
 	}
+	return c.raise(ctx, s)
+}
+
+// holdOvershoot raises the desired size to cover heavy replacements, where AWS would
+// otherwise terminate a lighter instance, undrained. That launches nothing.
+func (c *capacity) holdOvershoot(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+	b, g := c.Batch, s.Group
+	over := min(g.Capacity()-g.Desired, units(filter(b.New, s.counted)))
+	if !b.weighted() || !shrinking(g) || g.Desired < b.Desired+b.Added || (!c.RaiseMax && g.Desired+over > g.Max) || slices.ContainsFunc(b.Old, (*Member).retired) {
+		return next(nil)
+	}
+	b.want(over)
+	return c.raise(ctx, s)
+}
+
+func (c *capacity) raise(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+	b := c.Batch
 	if progress, err := c.maximum.makeRoom(ctx, s, b.Wanted); err != nil || !progress.Done {
 		return progress, err
 	}
@@ -54,7 +72,9 @@ func (c *capacity) add(ctx context.Context, s *Snapshot) (belay.Progress, error)
 	}
 	switch {
 	case err == nil:
-		b.raised(increase.To-increase.From, increase.Proven)
+		if b.raised(increase.To-increase.From, increase.Proven); increase.To > increase.From && !increase.Proven {
+			c.emit(ctx, c.unprovenWarning())
+		}
 	case len(belay.Leftovers(err)) > 0: // it may have been applied, which a later snapshot will show
 		return next(errclass.Transient(CauseOf(err)))
 	default:
@@ -72,17 +92,21 @@ func sizesChanged(err error) error {
 	return err
 }
 
-// giveBack lowers the desired size by what we added and no old member has used up.
-// It does so only by terminating drained replacements: lowering the number itself
-// would let AWS choose what to terminate.
+func (c *capacity) awaitResize(ctx context.Context) (belay.Progress, error) {
+	return c.wait(ctx, "AWS to show whether the desired size is %d", max(c.Batch.Raising, c.Batch.Lowering))
+}
+
+// giveBack lowers the desired size by what we added and no old member has used up. It
+// terminates drained replacements, and lowers the number itself only by what never
+// launched: otherwise AWS would choose what to terminate.
 func (c *capacity) giveBack(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	b := c.Batch
 	if progress, err := c.remover.forget(ctx, s, b.New); err != nil || !progress.Done {
 		return progress, err
 	}
 	switch {
-	case b.Raising != 0:
-		return c.wait(ctx, "AWS to show whether the desired size is %d", b.Raising)
+	case b.resizing():
+		return c.awaitResize(ctx)
 	case b.Added <= 0:
 		return next(nil)
 	case b.Unproven:
@@ -93,27 +117,63 @@ func (c *capacity) giveBack(ctx context.Context, s *Snapshot) (belay.Progress, e
 		return next(err)
 	}
 
-	owed := b.owed(s.Group)
-	switch spares := b.spares(s, owed); {
-	case slices.ContainsFunc(spares, s.joining):
-		return c.wait(ctx, "a replacement to join, so that it can be drained")
+	owed, overshoot := b.owed(s), max(s.Group.Capacity()-s.Group.Desired, 0)
+	spares, heavy := b.spares(s, owed), b.spares(s, owed+overshoot)
+	switch {
 	case len(spares) > 0:
-		return c.remover.remove(ctx, s, spares)
+		return c.remover.removeSpares(ctx, s, spares)
 	case s.recent(c.Changed):
 		return c.wait(ctx, "AWS to show the capacity that was added")
 	case owed <= 0:
-		b.writeOff()
+		c.emit(ctx, c.takenBackWarning(b.writeOff())...)
 		return next(nil)
+	case len(heavy) > 0 && heavy[0].Units > 1 && (c.RaiseMax || s.Group.Desired+heavy[0].Units-owed <= s.Group.Max):
+		// Its termination lowers the size by its whole weight. It covers the difference, so this launches nothing.
+		b.want(heavy[0].Units - owed)
+		return c.raise(ctx, s)
 	case s.Group.Unlaunched() > 0:
-		return next(fmt.Errorf("%w: %d of the desired size never launched, and lowering it could terminate a busy node", errNoSpare, s.Group.Unlaunched()))
+		return c.giveUp(ctx, s, min(owed, s.Group.Unlaunched()))
 	}
 	return next(errNoSpare)
+}
+
+// giveUp makes one try at dropping capacity that never launched.
+func (c *capacity) giveUp(ctx context.Context, s *Snapshot, units int) (belay.Progress, error) {
+	kept := fmt.Errorf("%w: %d of the desired size never launched", errNoSpare, s.Group.Unlaunched())
+	if c.KeepUnlaunched {
+		return next(kept)
+	}
+	c.Batch.lower(s.Group, units)
+	changed := c.Changed
+	c.Changed = time.Now()
+	var resize asg.Resize
+	err := c.journal.commit(ctx)
+	if err == nil {
+		err = OneTry(ctx, c.Op.Forward, func(ctx context.Context, onEvent func(belay.Event)) (err error) {
+			resize, err = c.Scaler.GiveUp(ctx, c.GroupName, units, func(o *asg.GiveUpOptions) { o.OnEvent = onEvent })
+			return err
+		})
+	}
+	switch {
+	case err == nil:
+		c.Batch.lowered(resize.From - resize.To)
+		return c.again(nil)
+	case len(belay.Leftovers(err)) > 0: // it may have been applied, which a later snapshot will show
+		c.Op.Warn(ctx, "giving up capacity that never launched", err)
+		return c.again(nil)
+	}
+	c.Batch.lowered(0)
+	c.Changed = changed
+	if !belay.Retryable(err) {
+		err = fmt.Errorf("%w: %w", kept, err)
+	}
+	return next(err)
 }
 
 // giveBackSurplus gives back what was added for old members that were lost before their turn.
 func (c *capacity) giveBackSurplus(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	progress, err := c.giveBack(ctx, s)
-	if errors.Is(err, errUnproven) || errors.Is(err, errNoSpare) || errors.Is(err, ErrRefused) {
+	if errors.Is(err, errUnproven) || errors.Is(err, errNoSpare) || errors.Is(err, ErrRefused) || errors.Is(err, recovery.ErrFailed) {
 		c.Op.Warn(ctx, fmt.Sprintf("the desired size stays %d higher", c.Batch.Added), err)
 		c.Surplus += c.Batch.writeOff()
 		return next(nil)
@@ -142,7 +202,7 @@ func (c *capacity) undo() undo.Plan {
 		},
 		Explain: func(left *belay.Leftover) {
 			switch {
-			case b.Unproven || b.Raising != 0:
+			case b.Unproven || b.resizing():
 				left.State = belay.LeftUnknown
 			case errors.Is(left.Reason, errNoSpare), errors.Is(left.Reason, belay.ErrTimeout), errors.Is(left.Reason, ErrRefused):
 				left.State = belay.LeftKept

@@ -125,12 +125,20 @@ func (c *closer) leave(cause, reason error) error {
 	if c.Batch.adding() {
 		add(c.resource(belay.KindCapacity), "the desired size is raised", ShowCommand(c.GroupName))
 	}
+	if c.Steering != "" {
+		add(c.resource(belay.KindTaint), "the nodes that are still to go are tainted", c.unsteerCommand())
+	}
 	for _, m := range c.Batch.members() {
 		if m.Tagged && m.alive() {
 			add(instance(c.GroupName, m.InstanceID), "it may be detached", attachCommand(c.GroupName, m.InstanceID))
 		}
 		if m.Name != "" && m.Fate != fateRemoved {
-			add(belay.Resource{Kind: belay.KindNode, ID: m.Name}, "it may be cordoned or guarded", c.Workload.Remedies(m.Name).Describe)
+			remedies := c.Workload.Remedies(m.Name)
+			add(belay.Resource{Kind: belay.KindNode, ID: m.Name}, "it is part of the batch", remedies.Describe)
+			add(belay.Resource{Kind: belay.KindGuard, ID: m.Name}, "it may be guarded", remedies.Unguard)
+			if m.Draining {
+				add(cordonOf(m), "it may be cordoned", remedies.Describe)
+			}
 		}
 	}
 	return &belay.Error{Op: c.Op.String(), Cause: c.withProgress(cause), Left: left}

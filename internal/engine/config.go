@@ -10,6 +10,7 @@ import (
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/observe"
+	"github.com/belay/belay/internal/recovery"
 )
 
 // The steps that a roll reports. The Detail of StepRemoved, and of a warning about a skipped instance, is a [Node].
@@ -20,6 +21,30 @@ const (
 	StepAttach  belay.Step = "attach"
 	StepRemoved belay.Step = "removed"
 )
+
+// Warning is the Detail of an event about a risk that the roll takes.
+type Warning struct {
+	Reason   Reason
+	Resource belay.Resource
+	Message  string
+}
+
+// Reason is the kind of a [Warning].
+type Reason string
+
+// The reasons.
+const (
+	Unproven   Reason = "unproven"
+	ScaledIn   Reason = "scaled-in"
+	ScaledDown Reason = "scaled-down"
+)
+
+// String returns the message.
+func (w Warning) String() string { return w.Message }
+
+func (w Warning) event() belay.Event {
+	return belay.Event{Step: belay.StepWarn, Resource: w.Resource, Message: w.Message, Detail: w}
+}
 
 // AutoScalingAPI is the calls to Auto Scaling that a roll makes without its Scaler.
 type AutoScalingAPI interface {
@@ -55,6 +80,11 @@ type Config struct {
 	Stop          <-chan struct{}
 	KeepOnFailure bool
 	DryRun        bool
+
+	// Recovery bounds the waits for workloads.
+	Recovery recovery.Limits
+	// These each turn a stage off.
+	IgnoreZones, NoSteering, KeepUnlaunched bool
 }
 
 func (c Config) stopped() bool {

@@ -65,6 +65,16 @@ func (d *detacher) terminate(ctx context.Context, m *Member) error {
 	})
 }
 
+func (d *detacher) readmit(ctx context.Context, s *Snapshot, m *Member) (belay.Progress, error) {
+	if !m.Tagged {
+		return next(nil)
+	}
+	if progress, err := d.attach(ctx, s, m); err != nil || !progress.Done {
+		return progress, err
+	}
+	return d.awaitAttached(ctx, s, m)
+}
+
 // putBack reports only failures. It is confirmBack that reports an instance undone.
 func (d *detacher) putBack() (plan undo.Plan) {
 	for _, m := range filter(d.Batch.Old, func(m *Member) bool { return m.Tagged }) {

@@ -27,10 +27,35 @@ func (h *hostMarks) guard(ctx context.Context, s *Snapshot) (belay.Progress, err
 	return next(All(ctx, members, h.Workload.Guard))
 }
 
+// skipClaimed passes over the old members that another operation has cordoned first.
+func (h *hostMarks) skipClaimed(strategy strategy) action {
+	return func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+		for _, m := range filter(h.Batch.Old, func(m *Member) bool { return m.alive() && !m.terminating() && m.Claimed }) {
+			if progress, err := strategy.readmit(ctx, s, m); err != nil || !progress.Done {
+				return progress, err
+			}
+			if err := h.drop(ctx, m); err != nil {
+				return next(err)
+			}
+			h.emit(ctx, h.skip(m.Node, claimed))
+		}
+		return next(nil)
+	}
+}
+
+// drop takes an old member, which has not been cordoned or detached, out of the batch.
+func (h *hostMarks) drop(ctx context.Context, m *Member) error {
+	_, err := h.Workload.Unguard(ctx, m)
+	if err == nil {
+		h.Batch.Old = filter(h.Batch.Old, func(other *Member) bool { return other != m })
+	}
+	return err
+}
+
 // release takes our marks off every host of the batch that stays.
 func (h *hostMarks) release(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	return next(All(ctx, filter(h.Batch.members(), (*Member).stays), func(ctx context.Context, m *Member) (err error) {
-		if !s.hasHost(m) || s.host(m).Cordoned {
+		if m.Draining || !s.hasHost(m) || s.host(m).Cordoned {
 			_, err = h.Workload.Uncordon(ctx, m, s.doomed(m))
 		}
 		if err == nil {

@@ -17,6 +17,8 @@ type Store interface {
 	// Read loads the lock as it is now. The other methods go by the last read or write.
 	Read(context.Context) error
 	Note() string
+	// Exists reports whether the lock has ever been taken.
+	Exists() bool
 	// Expiry is when the lock lapses. It is zero if nobody holds it.
 	Expiry() time.Time
 	// Ours reports whether the lock was last seen in our name, lapsed or not.

@@ -24,14 +24,15 @@ type Claim struct {
 	// Lasts is how long a mark lasts. It is zero while the roll is held.
 	Lasts time.Duration
 	// Since is when the batch or its undo began, or was resumed.
-	Since time.Time
+	Since   time.Time
+	Undoing bool
 }
 
 func (c *call) claim() Claim {
 	if c.Record == nil {
 		return Claim{Group: c.GroupName, Lasts: c.ExpireAfter}
 	}
-	claim := Claim{c.GroupName, c.Attempt, c.ExpireAfter, c.Since}
+	claim := Claim{c.GroupName, c.Attempt, c.ExpireAfter, c.Since, c.Phase == phaseUndoing}
 	if c.Phase == phaseHeld {
 		claim.Lasts = 0
 	}
@@ -47,7 +48,7 @@ func (c Claim) mark() mark.Mark {
 }
 
 // HostMark returns the mark to write on a host.
-func (c Claim) HostMark() string { return c.mark().With(fieldGroup, mark.Digest(c.Group)).String() }
+func (c Claim) HostMark() mark.Mark { return c.mark().With(fieldGroup, mark.Digest(c.Group)) }
 
 // Due reports whether a mark of the roll's should be written again.
 func (c Claim) Due(m belay.Mark) bool {

@@ -17,8 +17,16 @@ func (r *Record) observe(s *Snapshot) (events []belay.Event) {
 	case b.Raising == 0:
 	case s.Group.Desired >= b.Raising:
 		b.raised(b.Wanted, false)
+		events = append(events, r.unprovenWarning())
 	case !s.recent(r.Changed):
 		b.raised(0, false)
+	}
+	switch {
+	case b.Dropping == 0:
+	case s.Group.Desired <= b.Lowering:
+		b.lowered(b.Dropping)
+	case !s.recent(r.Changed):
+		b.lowered(0)
 	}
 
 	for _, m := range b.members() {
@@ -45,23 +53,33 @@ func (r *Record) observe(s *Snapshot) (events []belay.Event) {
 	return events
 }
 
+// spareLaunches bounds the new instances that a batch keeps track of, beyond twice its own
+// size. The rest of a large scale-out is left to the autoscaler, and out of the record.
+const spareLaunches = 32
+
 func (b *Batch) observeLaunches(s *Snapshot) {
 	known := map[string]bool{}
 	for _, id := range slices.Concat(b.Before, ids(b.New)) {
 		known[id] = true
 	}
+	room := 2*units(b.Old) + spareLaunches - units(filter(b.New, s.counted))
 	for _, i := range s.Group.Instances {
-		if !known[i.ID] && counts(i) {
+		if !known[i.ID] && counts(i) && room > 0 {
 			b.New = append(b.New, &Member{Node: Node{InstanceID: i.ID}, Units: unitsOf(i), At: s.at})
+			room -= unitsOf(i)
 		}
 	}
 }
 
-// observeHosts names the members that have joined. The batch may be nil.
+// observeHosts names the members that have joined, and notes who is removing them. The batch may be nil.
 func (b *Batch) observeHosts(hosts Hosts) {
 	for _, m := range b.members() {
-		if host, ok := hosts.ByInstance[m.InstanceID]; ok && m.Name == "" {
+		host, ok := hosts.ByInstance[m.InstanceID]
+		if ok && m.Name == "" {
 			m.Name, m.ProviderID = host.Name, host.ProviderID
+		}
+		if ok && !host.Doomed {
+			m.Claimed = host.Claimed
 		}
 	}
 }

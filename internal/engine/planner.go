@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/recovery"
 )
 
 // Request is what a new roll is to do.
@@ -20,6 +22,8 @@ type Request struct {
 	Choose func(context.Context, *Snapshot) ([]asg.Instance, error)
 	// Check refuses a plan that the workload can't carry out. It is given every old member, by batch.
 	Check func(context.Context, *Snapshot, [][]*Member) error
+	// Last returns the name of a host that is to go after all the others, or "".
+	Last func(context.Context) (string, error)
 	// BatchSize returns the size of a batch in a group of so many instances.
 	BatchSize        func(instances int) int
 	Detach, RaiseMax bool
@@ -42,12 +46,20 @@ func (p *planner) plan(ctx context.Context, req Request) error {
 	}
 	if found := ReadGroupMark(s.Group); found.State != belay.MarkNone {
 		lock, _ := p.Store.Describe()
-		return errclass.Conflict("the group has a cycle's mark, which is %s, but no record in namespace %s", found.State, lock.Scope)
+		err := errclass.Conflict("the group has a cycle's mark, which is %s, but no record in namespace %s", found.State, lock.Scope)
+		if found.State == belay.MarkLive && p.Store.Exists() {
+			return errclass.Transient(err) // the read may be from before the last roll removed its mark
+		}
+		return err
 	}
 	if s, err = p.reader.allHosts(ctx, s); err != nil {
 		return err
 	}
 	chosen, err := req.Choose(ctx, s)
+	if err != nil {
+		return err
+	}
+	last, err := req.Last(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,9 +73,9 @@ func (p *planner) plan(ctx context.Context, req Request) error {
 		p.Key = mark.Digest(p.CallerKey)
 	}
 	var members []*Member
-	for _, i := range acrossZones(chosen) {
+	for _, i := range s.inOrder(chosen, last) {
 		m := s.member(Node{InstanceID: i.ID})
-		if reason := s.Unfit(i); reason != "" {
+		if reason := cmp.Or(s.Unfit(i), s.passOver(m)); reason != "" {
 			p.emit(ctx, p.skip(m.Node, reason))
 		} else {
 			p.Todo, members = append(p.Todo, m.Node), append(members, m)
@@ -73,10 +85,13 @@ func (p *planner) plan(ctx context.Context, req Request) error {
 		p.Phase = phaseDone
 		return nil
 	}
+	if m := members[len(members)-1]; m.Name == last {
+		p.Last = m.InstanceID
+	}
 	if err := p.Workload.Validate(p.Todo); err != nil {
 		return err
 	}
-	batches := slices.Collect(slices.Chunk(members, p.BatchSize))
+	batches := inBatches(members, p.BatchSize, p.Last != "")
 	if err := p.validate(ctx, s, batches); err != nil {
 		return err
 	}
@@ -115,17 +130,23 @@ func (p *planner) beginBatch(ctx context.Context, s *Snapshot) (belay.Progress, 
 	if s.recent(p.Changed) && slices.ContainsFunc(p.Replaced, func(n Node) bool { return s.inGroup(&Member{Node: n}) }) {
 		return p.wait(ctx, "AWS to show the last batch")
 	}
+	if shrinking(s.Group) && s.at.Sub(p.Since) < min(shrinkWithin, p.BatchTimeout/2) {
+		return p.wait(ctx, "the group to shrink to its desired size, or a raise would launch nothing")
+	}
 	s, err := p.reader.allHosts(ctx, s)
 	if err != nil {
 		return next(err)
 	}
-	b := &Batch{Began: time.Now(), account: account{Desired: s.Group.Desired}}
+	b := &Batch{Began: time.Now(), account: account{Desired: s.Group.Desired}, Overshoot: overshoot(s.Group)}
 	for len(b.Old) < min(p.BatchSize, len(p.Todo)) {
 		m := s.member(p.Todo[len(b.Old)])
-		if !s.inService(m) {
+		if reason := s.passOver(m); reason != "" {
 			p.Todo = slices.Delete(p.Todo, len(b.Old), len(b.Old)+1)
-			p.emit(ctx, p.skip(m.Node, "it left service by other means"))
+			p.emit(ctx, p.skip(m.Node, reason))
 			continue
+		}
+		if m.InstanceID == p.Last && len(b.Old) > 0 {
+			break
 		}
 		if !p.RaiseMax && b.Desired+units(b.Old)+m.Units > s.Group.Max {
 			if len(b.Old) == 0 {
@@ -149,17 +170,7 @@ func (p *planner) beginBatch(ctx context.Context, s *Snapshot) (belay.Progress, 
 }
 
 func (p *planner) endBatch(context.Context, *Snapshot) (belay.Progress, error) {
+	p.Earlier = recovery.Wait{Baseline: p.Batch.Moved.Baseline}
 	p.Batch, p.Since = nil, time.Now()
 	return p.again(nil)
-}
-
-// acrossZones orders instances so that each batch takes from every zone alike. A
-// lopsided group is rebalanced by AWS, which drains nothing.
-func acrossZones(instances []asg.Instance) []asg.Instance {
-	seen, rank := map[string]int{}, map[string]int{}
-	for _, i := range instances {
-		rank[i.ID] = seen[i.Zone]
-		seen[i.Zone]++
-	}
-	return slices.SortedStableFunc(slices.Values(instances), func(a, b asg.Instance) int { return rank[a.ID] - rank[b.ID] })
 }

@@ -32,7 +32,9 @@ func (r *reader) group(ctx context.Context) (*Snapshot, error) {
 		r.last = newSnapshot(group, detached, time.Now())
 		return r.last, nil
 	}
-	out := filter(r.Batch.Old, func(m *Member) bool { return m.Fate != fateRemoved && (m.Out || m.Sent == changeDetach) })
+	out := filter(r.Batch.Old, func(m *Member) bool {
+		return m.Fate != fateRemoved && (m.Out || m.Sent == changeDetach || (m.Dead && m.retired()))
+	})
 	if err := idfilter.Each(ids(out), func(f ec2types.Filter) error { return r.describe(ctx, f, detached) }); err != nil {
 		return nil, err
 	}

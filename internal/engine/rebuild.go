@@ -80,6 +80,9 @@ func (r *Record) restoreBatch(s *Snapshot) (strays []belay.Leftover) {
 		if m.Tagged = tag.Attempt == r.Attempt && (s.inGroup(m) || own.Attempt == r.Attempt); m.Tagged {
 			m.Out, m.Protected = !s.inGroup(m), tag.Protected
 		}
+		if s.host(m).Steered {
+			r.Steering = steeringBegun
+		}
 		if host := s.host(m); m.Tagged || host.Cordoned || (host.Mark.Attempt == r.Attempt && host.Mark.Digest == mark.Digest(r.Group)) {
 			b.Old, b.Before = append(b.Old, m), append(b.Before, id)
 		}

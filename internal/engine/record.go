@@ -1,19 +1,14 @@
 package engine
 
 import (
-	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/belay/belay"
-	"github.com/belay/belay/internal/mark"
+	"github.com/belay/belay/internal/recovery"
 )
 
 const (
-	recordVersion = 1
-	// recordLimit keeps a record within what Kubernetes allows for annotations.
-	recordLimit = 250 << 10
 	// readLag is how long a read from AWS is suspected of being older than a change
 	// of ours, and how long a request with no answer may take to be applied.
 	readLag = 75 * time.Second
@@ -47,6 +42,12 @@ type Record struct {
 	Todo     []Node    `json:"todo,omitempty"`
 	Replaced []Node    `json:"replaced,omitempty"`
 	Skipped  []skipped `json:"skipped,omitempty"`
+	// Last is an instance that goes after all the others, and alone.
+	Last string `json:"last,omitempty"`
+	// Steering says how far work has been steered away from the hosts that are still to go.
+	Steering steering `json:"steering,omitempty"`
+	// Earlier is the workloads that the last batch moved, until they are seen to have stayed healthy.
+	Earlier recovery.Wait `json:"earlier,omitzero"`
 	// Undoing lists what an undo has found to take back, so that a later step still reports it.
 	Undoing []belay.Resource `json:"undoing,omitempty"`
 }
@@ -101,9 +102,9 @@ func (r *Record) unfinished() bool { return r != nil && r.Phase != phaseDone }
 
 // resume sets a roll running, and its time limits afresh.
 func (r *Record) resume() {
-	r.Phase, r.Since = phaseRunning, time.Now()
+	r.Phase, r.Since, r.Earlier.Since = phaseRunning, time.Now(), time.Time{}
 	if r.Batch != nil {
-		r.Batch.Waiting = time.Time{}
+		r.Batch.Waiting, r.Batch.Moved.Since, r.Batch.MovedBack.Since = time.Time{}, time.Time{}, time.Time{}
 	}
 }
 
@@ -122,28 +123,4 @@ func (r *Record) withProgress(cause error) error {
 		return fmt.Errorf("%w; %d of %d nodes were replaced", cause, len(r.Replaced), total)
 	}
 	return cause
-}
-
-func (r *Record) String() string {
-	text, _ := json.Marshal(r) // it holds nothing that can fail
-	return string(text)
-}
-
-// parseRecord reads the note in a group's store. It returns nil if there is none.
-func parseRecord(group, note string) (*Record, error) {
-	if note == "" {
-		return nil, nil
-	}
-	var r Record
-	err := json.Unmarshal([]byte(note), &r)
-	switch {
-	case r.Version > recordVersion:
-		return nil, fmt.Errorf("%w: format %d", mark.ErrNewer, r.Version)
-	case err != nil:
-		return nil, fmt.Errorf("%w: %w", mark.ErrUnreadable, err)
-	case r.Version < 1, r.Group != group, r.Attempt == "", r.BatchSize < 1, slices.Contains(r.Batch.members(), nil),
-		!slices.Contains([]phase{phaseRunning, phaseHeld, phaseUndoing, phaseDone}, r.Phase):
-		return nil, fmt.Errorf("%w: it is no record of a cycle of this group", mark.ErrUnreadable)
-	}
-	return &r, nil
 }

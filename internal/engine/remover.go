@@ -5,18 +5,35 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
+
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/asg"
 	"github.com/belay/belay/internal/errclass"
+	"github.com/belay/belay/internal/recovery"
 	"github.com/belay/belay/internal/request"
 )
+
+// ShutdownWithin is how long the instance of a dead host gets to be off.
+const ShutdownWithin = 10 * time.Minute
+
+// ShutdownPoll returns how soon to read again whether such an instance is off. Once no hook
+// holds it that is soon, since its host must be released before the cloud's controller removes it.
+func ShutdownPoll(i asg.Instance, interval time.Duration) time.Duration {
+	if i.State == astypes.LifecycleStateTerminatingWait {
+		return interval
+	}
+	return min(interval, 2*time.Second)
+}
 
 // remover takes members out of service: old ones, and replacements that are spare.
 type remover struct {
 	*call
-	journal  *journal
-	detacher *detacher
+	journal   *journal
+	detacher  *detacher
+	workloads workloads
 }
 
 // removeOld is done when every old member is removed or lost.
@@ -26,24 +43,41 @@ func (r *remover) removeOld(ctx context.Context, s *Snapshot) (belay.Progress, e
 	if err != nil || len(left) == 0 {
 		return forgotten, err
 	}
-	return r.remove(ctx, s, left)
+	return r.remove(ctx, s, left, &r.Batch.Moved)
 }
 
-// remove cordons the members, drains what it can, and terminates those that may go.
-func (r *remover) remove(ctx context.Context, s *Snapshot, members []*Member) (belay.Progress, error) {
-	if err := r.cordon(ctx, s, members); err != nil {
+// removeSpares takes replacements out again.
+func (r *remover) removeSpares(ctx context.Context, s *Snapshot, spares []*Member) (belay.Progress, error) {
+	if slices.ContainsFunc(spares, func(m *Member) bool { return s.joining(m, r.Since) }) {
+		return r.wait(ctx, "a replacement to join, so that it can be drained")
+	}
+	if i := slices.IndexFunc(spares, func(m *Member) bool { return s.host(m).Claimed }); i >= 0 {
+		return r.wait(ctx, "%s: %s", spares[i], claimed)
+	}
+	return r.remove(ctx, s, spares, &r.Batch.MovedBack)
+}
+
+// remove is one pass of taking members out: cordon, drain, await the workloads that moved, terminate.
+func (r *remover) remove(ctx context.Context, s *Snapshot, members []*Member, moved *recovery.Wait) (belay.Progress, error) {
+	if err := r.cordon(ctx, s, members, moved); err != nil {
 		return next(err)
 	}
-	remaining, err := Each(members, func(m *Member) (string, error) { return r.Workload.Drain(ctx, m) })
+	drained, awaited, err := r.drain(ctx, members)
 	if err != nil {
 		return next(err)
 	}
+	short, err := r.workloads.judge(ctx, moved, members, len(drained) > 0)
+	switch {
+	case err != nil:
+		return next(err)
+	case short != "" && awaited != "":
+		return r.wait(ctx, "%s; and %s", awaited, short)
+	case short != "":
+		return r.wait(ctx, "%s", short)
+	}
 	var cleared []*Member
-	var awaited string
-	for i, m := range members {
-		if remaining[i] != "" {
-			awaited = cmp.Or(awaited, fmt.Sprintf("%s to drain: %s", m, remaining[i]))
-		} else if passed, err := r.gate(ctx, m); err != nil {
+	for _, m := range drained {
+		if passed, err := r.gate(ctx, m); err != nil {
 			return next(err)
 		} else if passed {
 			cleared = append(cleared, m)
@@ -57,16 +91,44 @@ func (r *remover) remove(ctx context.Context, s *Snapshot, members []*Member) (b
 	return r.wait(ctx, "%s", awaited)
 }
 
-// cordon cordons all the members before any is drained, so that no work moves to another of them.
-func (r *remover) cordon(ctx context.Context, s *Snapshot, members []*Member) error {
+// cordon records what runs on the members, and cordons them all before any is drained,
+// so that no work moves to another of them.
+func (r *remover) cordon(ctx context.Context, s *Snapshot, members []*Member, moved *recovery.Wait) error {
+	if fresh := filter(members, func(m *Member) bool { return m.Name != "" && !m.Draining }); len(fresh) > 0 {
+		baseline, err := r.Workload.Baseline(ctx, fresh)
+		if err != nil {
+			return err
+		}
+		moved.Add(baseline)
+	}
+	for _, m := range members {
+		m.Draining, m.Dead = m.Name != "", s.host(m).Dead
+	}
 	record := r.journal.save
-	if slices.ContainsFunc(members, func(m *Member) bool { return s.hasHost(m) && !s.host(m).Cordoned && !s.host(m).Doomed }) {
+	if slices.ContainsFunc(members, s.open) {
 		record = r.journal.commit // whoever has lifted our cordon may have taken the roll over
 	}
 	if err := record(ctx); err != nil {
 		return err
 	}
 	return All(ctx, members, r.Workload.Cordon)
+}
+
+// drain returns the members that are drained, and what the first of the others waits for.
+// It returns none while work is only stopping, since that work may yet fail to start elsewhere.
+func (r *remover) drain(ctx context.Context, members []*Member) (drained []*Member, awaited string, err error) {
+	states, err := Each(members, func(m *Member) (Drained, error) { return r.Workload.Drain(ctx, m) })
+	for i, m := range members {
+		if states[i].Remaining == "" {
+			drained = append(drained, m)
+		} else {
+			awaited = cmp.Or(awaited, fmt.Sprintf("%s to drain: %s", m, states[i].Remaining))
+		}
+	}
+	if slices.ContainsFunc(states, func(d Drained) bool { return d.Stopping }) {
+		drained = nil
+	}
+	return drained, awaited, err
 }
 
 func (r *remover) gate(ctx context.Context, m *Member) (bool, error) {
@@ -83,7 +145,7 @@ func (r *remover) terminate(ctx context.Context, s *Snapshot, members []*Member)
 		return err
 	}
 	var shrinking, replacing []*Member
-	room := r.Batch.room(s.Group)
+	room, over := r.Batch.room(s.Group), s.Group.Capacity()-s.Group.Desired
 	for i, m := range members {
 		switch {
 		case !empty[i]:
@@ -91,16 +153,19 @@ func (r *remover) terminate(ctx context.Context, s *Snapshot, members []*Member)
 			if err := r.detacher.terminate(ctx, m); err != nil {
 				return err
 			}
+		case m.Units <= over && lightest(s.Group, members) <= over:
+			// The group is over its size. With a decrement it still would be, and AWS would terminate another.
+			replacing, over = append(replacing, m), over-m.Units
 		case m.Units <= room:
 			shrinking, room = append(shrinking, m), room-m.Units
 		default: // somebody has lowered the size for us
 			replacing = append(replacing, m)
 		}
 	}
-	if err := r.terminateInGroup(ctx, changeShrink, shrinking); err != nil {
+	if err := r.terminateInGroup(ctx, changeTerminate, replacing); err != nil {
 		return err
 	}
-	return r.terminateInGroup(ctx, changeTerminate, replacing)
+	return r.terminateInGroup(ctx, changeShrink, shrinking)
 }
 
 func (r *remover) terminateInGroup(ctx context.Context, c change, members []*Member) error {
@@ -131,20 +196,33 @@ func (r *remover) terminateInGroup(ctx context.Context, c change, members []*Mem
 
 // forget removes the hosts of those members that AWS shows terminating at our request.
 // It is done when no termination is in doubt, or yet to show.
+//
+// Removing a dead host frees its work to start elsewhere, so that waits until the
+// instance is off. If that takes too long, the host is left to go with it.
 func (r *remover) forget(ctx context.Context, s *Snapshot, members []*Member) (belay.Progress, error) {
-	dead := filter(members, func(m *Member) bool { return m.Fate == fateTerminated && s.shuttingDown(m) })
-	forgotten, err := Each(dead, func(m *Member) (bool, error) {
-		err := r.Workload.Forget(ctx, m)
-		return err == nil, err
+	going := filter(members, func(m *Member) bool { return m.Fate == fateTerminated && s.shuttingDown(m) })
+	forgotten, err := Each(going, func(m *Member) (bool, error) {
+		switch {
+		case !m.Dead || s.off(m):
+			return r.Workload.Forget(ctx, m)
+		case s.at.Sub(m.At) < ShutdownWithin:
+			return false, nil
+		}
+		r.Op.Warn(ctx, fmt.Sprintf("%s is still shutting down, so its Node and its pods stay", m), nil)
+		return true, nil
 	})
-	for i, m := range dead {
+	for i, m := range going {
 		if forgotten[i] {
 			m.Fate = fateRemoved
 			r.emit(ctx, belay.Event{Step: StepRemoved, Resource: instance(r.GroupName, m.InstanceID), Message: "terminated", Detail: m.Node})
 		}
 	}
 	if unseen := filter(members, (*Member).unconfirmed); err == nil && len(unseen) > 0 {
-		return r.wait(ctx, "AWS to show %v terminating", ids(unseen))
+		progress, _ := r.wait(ctx, "AWS to show %v terminating", ids(unseen))
+		for _, m := range filter(unseen, func(m *Member) bool { return m.Dead }) {
+			progress.RetryAfter = min(progress.RetryAfter, ShutdownPoll(s.listed[m.InstanceID], r.PollInterval))
+		}
+		return progress, nil
 	}
 	return next(err)
 }

@@ -25,7 +25,7 @@ type replacements struct{ *call }
 // await is done while there is a ready replacement for every old member.
 func (r replacements) await(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	b := r.Batch
-	needed, coming := b.needed(), filter(b.New, s.counted)
+	needed, coming := b.awaited(), filter(b.New, s.counted)
 	if len(coming) > 0 && units(coming) >= needed {
 		b.Filled = coming[len(coming)-1].At
 	}
@@ -47,7 +47,8 @@ func (r replacements) await(ctx context.Context, s *Snapshot) (belay.Progress, e
 		// An autoscaler has taken away what we added, or the group had more instances than it desired.
 		r.Op.Warn(ctx, fmt.Sprintf("too few replacements are on their way, so adding %d more", missing), nil)
 		b.Short = time.Time{}
-		b.reorder(missing, s.Group)
+		r.emit(ctx, r.takenBackWarning(min(missing, b.takenBack(s)))...)
+		b.reorder(missing, b.takenBack(s))
 		return r.again(nil)
 	}
 	var failures error
@@ -76,7 +77,7 @@ func (r replacements) ready(ctx context.Context, s *Snapshot, coming []*Member) 
 		case !s.serving(m):
 			whyNot = "is not Ready and schedulable"
 		case !m.Healthy:
-			if whyNot, err = r.Workload.Ready(ctx, m); err != nil {
+			if whyNot, err = r.Workload.Ready(ctx, m, r.Batch.Old); err != nil {
 				return 0, nil, err
 			}
 			m.Healthy = whyNot == ""

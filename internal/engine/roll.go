@@ -15,17 +15,20 @@ import (
 
 // Roll is one call's work on one group. What outlasts the call is in its [Record].
 type Roll struct {
-	call     *call
-	journal  *journal
-	reader   *reader
-	marker   *marker
-	detacher *detacher
-	remover  *remover
-	capacity *capacity
-	hosts    *hostMarks
-	planner  *planner
-	closer   *closer
-	undoer   *undoer
+	call      *call
+	journal   *journal
+	reader    *reader
+	marker    *marker
+	detacher  *detacher
+	remover   *remover
+	capacity  *capacity
+	hosts     *hostMarks
+	workloads workloads
+	zones     *zones
+	steerer   *steerer
+	planner   *planner
+	closer    *closer
+	undoer    *undoer
 }
 
 // New returns a Roll. It makes no request.
@@ -36,12 +39,15 @@ func New(config Config) *Roll {
 	r.marker = &marker{call: c, journal: r.journal}
 	maximum := &maximum{c, r.journal, r.reader, r.marker}
 	r.detacher = &detacher{c, r.journal, r.reader, r.marker, maximum}
-	r.remover = &remover{c, r.journal, r.detacher}
+	r.workloads = workloads{c, r.journal}
+	r.remover = &remover{c, r.journal, r.detacher, r.workloads}
 	r.capacity = &capacity{c, r.journal, r.reader, maximum, r.remover}
 	r.hosts = &hostMarks{c, r.journal, r.reader, r.remover}
+	r.zones = &zones{c, r.reader, r.hosts, r.remover, r.strategy}
+	r.steerer = &steerer{c, r.journal, r.reader}
 	r.planner = &planner{c, r.reader, r.marker, r.strategy}
 	r.closer = &closer{c, r.journal, r.reader, r.marker, maximum, r.capacity, r.hosts, nil}
-	r.undoer = &undoer{call: c, journal: r.journal, marker: r.marker, maximum: maximum, capacity: r.capacity, runbook: r.runbook}
+	r.undoer = &undoer{call: c, journal: r.journal, marker: r.marker, maximum: maximum, capacity: r.capacity, steerer: r.steerer, runbook: r.runbook}
 	return r
 }
 

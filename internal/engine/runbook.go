@@ -33,12 +33,19 @@ func (r *Roll) runbook() []stage {
 	strategy := r.strategy()
 	return []stage{
 		{do: r.marker.renew}, // the group's mark goes last of all, with the record
+		{do: r.hosts.skipClaimed(strategy)},
 		{do: r.hosts.guard, cleanUp: r.hosts.unguard},
 		{do: r.capacity.add, restore: r.capacity.undo},
 		{do: strategy.vacate, urgent: strategy.putBack, restore: strategy.confirmBack},
+		{do: r.zones.absorb},
+		{do: r.capacity.holdOvershoot},
+		{do: r.zones.match},
 		{do: replacements{r.call}.await},
+		{do: r.workloads.confirmEarlier},
+		{do: r.steerer.steer}, // the taints outlast the batch, so they go with the maximum
 		{do: r.remover.removeOld, restore: r.hosts.uncordonOld},
 		{do: r.capacity.giveBackSurplus, cleanUp: r.hosts.uncordonNew},
+		{do: r.workloads.awaitMoved, cleanUp: r.hosts.evacuate},
 		{do: r.hosts.release},
 		{do: r.planner.endBatch},
 	}
@@ -61,7 +68,7 @@ func (r *Roll) pass(ctx context.Context) (progress belay.Progress, err error) {
 		return progress, err
 	}
 
-	stages := []stage{{do: r.closer.finish}}
+	stages := []stage{{do: r.steerer.stop}, {do: r.closer.finish}}
 	switch {
 	case c.Batch != nil:
 		stages = r.runbook()

@@ -18,7 +18,7 @@ type Snapshot struct {
 
 	at     time.Time
 	listed map[string]asg.Instance
-	// detached is what EC2 says of the instances that we have detached.
+	// detached is what EC2 says of the instances that we have detached, or whose shutdown we await.
 	detached map[string]ec2types.Instance
 }
 
@@ -66,6 +66,12 @@ func (s *Snapshot) host(m *Member) Host { return s.Hosts.ByInstance[m.InstanceID
 
 func (s *Snapshot) hasHost(m *Member) bool { return s.host(m).Name != "" }
 
+// open reports whether the member has a host that is yet to be cordoned.
+func (s *Snapshot) open(m *Member) bool {
+	host := s.host(m)
+	return host.Name != "" && !host.Cordoned && !host.Doomed && !host.Claimed
+}
+
 // inGroup reports whether the group lists the member, and not as leaving.
 func (s *Snapshot) inGroup(m *Member) bool {
 	i, ok := s.listed[m.InstanceID]
@@ -92,6 +98,15 @@ func (s *Snapshot) shuttingDown(m *Member) bool {
 	}
 	i, ok := s.detached[m.InstanceID]
 	return terminated(i) || (!ok && !s.recent(m.At)) // EC2 forgets an instance an hour after its end
+}
+
+// off reports whether a member that is shutting down has certainly stopped running.
+func (s *Snapshot) off(m *Member) bool {
+	if i, ok := s.detached[m.InstanceID]; ok {
+		return i.State != nil && i.State.Name == ec2types.InstanceStateNameTerminated
+	}
+	_, listed := s.listed[m.InstanceID]
+	return !listed
 }
 
 // doomed reports whether the member is on its way down by somebody else's doing.

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"slices"
-
 	"github.com/belay/belay"
 )
 
@@ -33,6 +31,6 @@ func (r *Roll) Status() Status {
 	if current := c.Batch.current(); len(current) > 0 {
 		status.Remaining = append(status.Remaining, current)
 	}
-	status.Remaining = slices.AppendSeq(status.Remaining, slices.Chunk(c.Todo, c.BatchSize))
+	status.Remaining = append(status.Remaining, inBatches(c.Todo, c.BatchSize, c.Last != "")...)
 	return status
 }

@@ -14,7 +14,9 @@ type strategy interface {
 	wanted(old []*Member) int
 	// vacate takes the old members out of the group, if the strategy does that.
 	vacate(context.Context, *Snapshot) (belay.Progress, error)
-	// putBack requests the reverse of vacate, and confirmBack waits for it.
+	// readmit is the reverse of vacate, for one member of a batch that goes on without it.
+	readmit(context.Context, *Snapshot, *Member) (belay.Progress, error)
+	// putBack requests that for all of them, and confirmBack waits for it.
 	putBack() undo.Plan
 	confirmBack() undo.Plan
 }
@@ -34,3 +36,5 @@ func (surge) wanted(old []*Member) int                                  { return
 func (surge) vacate(context.Context, *Snapshot) (belay.Progress, error) { return next(nil) }
 func (surge) putBack() undo.Plan                                        { return nil }
 func (surge) confirmBack() undo.Plan                                    { return nil }
+
+func (surge) readmit(context.Context, *Snapshot, *Member) (belay.Progress, error) { return next(nil) }

@@ -24,6 +24,7 @@ type undoer struct {
 	marker   *marker
 	maximum  *maximum
 	capacity *capacity
+	steerer  *steerer
 	runbook  func() []stage
 	// strays holds the detached instances that a recovery can only name.
 	strays []belay.Leftover
@@ -85,9 +86,10 @@ func (u *undoer) restoreService() undo.Plan {
 	return slices.Concat(u.backwards(func(s stage) func() undo.Plan { return s.urgent }), u.backwards(func(s stage) func() undo.Plan { return s.restore }))
 }
 
-// cleanUp lets go of the hosts that stay, and of the maximum.
+// cleanUp lets go of the hosts that stay and of the maximum, and sees the workloads back.
 func (u *undoer) cleanUp() undo.Plan {
-	return slices.Concat(u.backwards(func(s stage) func() undo.Plan { return s.cleanUp }), u.maximum.undo())
+	batch := u.backwards(func(s stage) func() undo.Plan { return s.cleanUp })
+	return slices.Concat(batch, u.steerer.undo(), u.maximum.undo(), workloads{u.call, u.journal}.awaitReturn())
 }
 
 // backwards gathers one part of each stage's undo, from the last stage to the first.
@@ -104,8 +106,9 @@ func (u *undoer) backwards(part func(stage) func() undo.Plan) (plan undo.Plan) {
 // put something right. Either way it frees the lock.
 func (u *undoer) closeRecord() undo.Plan {
 	unfinished := slices.ContainsFunc(u.outcome.Left, func(l belay.Leftover) bool {
-		// Capacity that is not proven ours never will be.
-		return l.State != belay.LeftKept && (l.State != belay.LeftUnknown || l.Resource.Kind != belay.KindCapacity)
+		// Capacity that is not proven ours never will be, and nothing is left to do for a workload.
+		unproven := l.State == belay.LeftUnknown && l.Resource.Kind == belay.KindCapacity
+		return l.State != belay.LeftKept && !unproven && l.Resource.Kind != belay.KindWorkload
 	})
 	unmark := func(ctx context.Context) error {
 		switch {

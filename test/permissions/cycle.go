@@ -16,8 +16,8 @@ import (
 // cycleGrants are what every cycle takes.
 func cycleGrants() []string {
 	return []string{
-		"cycle.ReadGroups", "cycle.ReadMembers", "cycle.ReadActivities", "cycle.ReadInstances", "cycle.MarkGroups", "cycle.Resize", "cycle.Terminate",
-		"belay-cycle", "belay-cycle-lease",
+		"cycle.ReadGroups", "cycle.ReadMembers", "cycle.ReadActivities", "cycle.ReadInstances", "cycle.ReadRefreshes",
+		"cycle.MarkGroups", "cycle.Resize", "cycle.Terminate", "belay-cycle", "belay-cycle-lease", "belay-cycle-events",
 	}
 }
 
@@ -50,6 +50,10 @@ func cycleUses() []Use {
 		{
 			Name: "cycle/outdated", Needs: []string{"cycle.ReadTemplates"}, Beside: cycleGrants(),
 			Run: cycled(belaytest.Group{Template: belaytest.Template{Name: "node", Version: "$Latest"}}, cycle.Selector{Outdated: true}),
+		},
+		{
+			Name: "cycle/warm pool", Needs: []string{"cycle.ReadWarmPool"}, Beside: append(cycleGrants(), "cycle.ReadTemplates"),
+			Slow: paths{cycled(belaytest.Group{WarmPool: 1, Zones: []string{"us-east-1a"}, Template: belaytest.Template{Name: "node", Version: "$Latest"}}, cycle.Selector{All: true})},
 		},
 		{Name: "cycle/remove", Needs: []string{"cycle.ReadGroups", "cycle.ReadMembers", "cycle.Terminate", "belay-cycle-remove"}, Run: removeNode},
 	}

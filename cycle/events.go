@@ -1,0 +1,42 @@
+package cycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/asg"
+	"github.com/belay/belay/internal/kubeevent"
+	"github.com/belay/belay/internal/kubenode"
+)
+
+// nodeEvent is a kind of Kubernetes Event. Its message takes the group's name.
+type nodeEvent struct {
+	reason, message string
+	warning         bool
+}
+
+var (
+	eventGuarded    = nodeEvent{reason: "CycleGuarded", message: "Part of a batch in a cycle of %s, and guarded against scale-down"}
+	eventDraining   = nodeEvent{reason: "CycleDraining", message: "Cordoned for a cycle of %s, and being drained"}
+	eventTerminated = nodeEvent{reason: "CycleTerminated", message: "Drained and terminated by a cycle of %s"}
+	eventRestored   = nodeEvent{reason: "CycleUndone", message: "Back in service, since the cycle of %s did not remove it", warning: true}
+)
+
+// post tells of a step on its Node. A role that may not is warned once, and never asked again.
+func (c *call) post(ctx context.Context, node *corev1.Node, e nodeEvent) {
+	if !c.has(FeatureEvents) || c.manager.noEvents.Load() {
+		return
+	}
+	id, _ := asg.ParseProviderID(node.Spec.ProviderID)
+	err := kubeevent.Event{
+		Node: kubenode.RefTo(node), Instance: id, Key: c.roll.Claim().Attempt,
+		Reason: e.reason, Message: fmt.Sprintf(e.message, c.group), Warning: e.warning,
+	}.Post(ctx, c.manager.cluster)
+	if err != nil && (!errors.Is(err, belay.ErrDenied) || !c.manager.noEvents.Swap(true)) {
+		c.op.Warn(ctx, "can't post Kubernetes Events", err)
+	}
+}

@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay/belay"
+	"github.com/belay/belay/internal/recovery"
+	"github.com/belay/belay/internal/undo"
+)
+
+// workloads waits for what a batch has moved to run elsewhere.
+type workloads struct {
+	*call
+	journal *journal
+}
+
+// judge returns what is awaited of the workloads, or "" if they have recovered, and fails
+// once their time is up. With confirm, a recovery is seen by a live read.
+func (w workloads) judge(ctx context.Context, moved *recovery.Wait, draining []*Member, confirm bool) (awaited string, err error) {
+	if len(moved.Baseline) == 0 {
+		return "", nil
+	}
+	health, err := w.Workload.Health(ctx, moved.Baseline, draining, false)
+	if err == nil && len(health.Short) == 0 && confirm && !health.Live {
+		health, err = w.Workload.Health(ctx, moved.Baseline, draining, true)
+	}
+	if err != nil {
+		return "", err
+	}
+	return Awaited(moved, health, w.Recovery, func(e belay.Event) { w.emit(ctx, e) })
+}
+
+// Awaited judges one read of some workloads, and returns what is awaited of them, or "".
+func Awaited(moved *recovery.Wait, health recovery.Health, limits recovery.Limits, emit func(belay.Event)) (string, error) {
+	short, scaledDown, err := moved.Judge(health, limits, time.Now())
+	for _, s := range scaledDown {
+		emit(Warning{ScaledDown, s.Resource, fmt.Sprintf("%s and no more on their way, so it is taken to have been scaled down", s)}.event())
+	}
+	if len(short.Short) == 0 {
+		return "", err
+	}
+	return "workloads to recover: " + short.String(), err
+}
+
+// awaitMoved ends a batch. It waits for the work that could not start while the old hosts existed.
+func (w workloads) awaitMoved(ctx context.Context, _ *Snapshot) (belay.Progress, error) {
+	awaited, err := w.judge(ctx, &w.Batch.Moved, nil, false)
+	if err != nil || awaited == "" {
+		return next(err)
+	}
+	return w.wait(ctx, "%s", awaited)
+}
+
+// confirmEarlier stops a roll whose last batch's workloads have since broken. This batch
+// would take them for broken beforehand, and so go on to move their other replicas.
+func (w workloads) confirmEarlier(ctx context.Context, _ *Snapshot) (belay.Progress, error) {
+	if len(w.Earlier.Baseline) == 0 {
+		return next(nil)
+	}
+	health, err := w.Workload.Health(ctx, w.Earlier.Baseline, nil, false)
+	if err != nil {
+		return next(err)
+	}
+	awaited, err := Awaited(&w.Earlier, health.Unhealthy(), w.Recovery, nil)
+	if awaited == "" {
+		w.Earlier = recovery.Wait{}
+	}
+	if err != nil || awaited == "" {
+		return next(err)
+	}
+	return w.wait(ctx, "the last batch's %s", awaited)
+}
+
+// awaitReturn ends an undo.
+func (w workloads) awaitReturn() undo.Plan {
+	if w.Batch == nil {
+		return nil
+	}
+	baseline := w.Batch.Moved.Baseline
+	read := func(ctx context.Context) (recovery.Health, error) {
+		if err := w.journal.save(ctx); err != nil {
+			return recovery.Health{}, err
+		}
+		return w.Workload.Health(ctx, baseline, nil, true)
+	}
+	return baseline.AwaitReturn(w.Op, w.PollInterval, read, w.Workload.ShowWork)
+}
+
+// evacuate moves work back from replacements that the undo has to keep, where it is unhealthy there.
+func (h *hostMarks) evacuate() undo.Plan {
+	b := h.Batch
+	if len(b.Moved.Baseline) == 0 || !slices.ContainsFunc(b.Old, (*Member).alive) || !slices.ContainsFunc(b.New, (*Member).stays) {
+		return nil
+	}
+	move := h.reader.onFreshGroup(func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+		health, err := h.Workload.Health(ctx, b.Moved.Baseline, nil, true)
+		bad := filter(b.New, func(m *Member) bool {
+			return m.stays() && slices.ContainsFunc(health.Short, func(s recovery.Shortfall) bool { return slices.Contains(s.Hosts, m.Name) })
+		})
+		if err == nil && len(bad) > 0 {
+			s, err = h.reader.batchHosts(ctx, s)
+		}
+		if err != nil || len(bad) == 0 {
+			return next(err)
+		}
+		if err := h.remover.cordon(ctx, s, bad, &b.MovedBack); err != nil {
+			return next(err)
+		}
+		if _, _, err := h.remover.drain(ctx, bad); err != nil {
+			return next(err)
+		}
+		return h.wait(ctx, "unhealthy work to leave %v", ids(bad))
+	})
+	// It takes nothing back itself, and awaitReturn names whatever it fails to move.
+	return undo.Plan{{Resource: h.resource(belay.KindWorkload), Do: move, BestEffort: true}}
+}

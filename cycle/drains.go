@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,8 +62,19 @@ func (d *drains) Validate(nodes []engine.Node) error {
 }
 
 func (d *drains) DryRun(ctx context.Context, members []*engine.Member) error {
-	_, err := d.plan(ctx, members)
+	_, err := d.plan(ctx, slices.DeleteFunc(slices.Clone(members), d.plainlyAllowed))
 	return err
+}
+
+// plainlyAllowed reports whether the watch shows no pod on the Node that its drain could refuse.
+func (d *drains) plainlyAllowed(m *engine.Member) bool {
+	o := d.options.drainOf(Node(m.Node))
+	doubtful, watching := d.view.pods.Select(func(pod *corev1.Pod) bool {
+		emptyDir := func(v corev1.Volume) bool { return v.EmptyDir != nil }
+		return pod.Spec.NodeName == m.Name &&
+			((!o.AllowUnmanaged && controllerKind(pod) == "") || (!o.AllowEmptyDir && slices.ContainsFunc(pod.Spec.Volumes, emptyDir)))
+	})
+	return watching && len(doubtful) == 0 && o.Filter == nil && o.DaemonSets == drain.DaemonSetsLeave && !o.DryRun
 }
 
 // plan plans the members' drains, which fails if one has a pod that may not be removed.

@@ -20,7 +20,7 @@ type nodeEvent struct {
 }
 
 var (
-	eventGuarded    = nodeEvent{reason: "CycleGuarded", message: "Part of a batch in a cycle of %s, and guarded against scale-down"}
+	eventSelected   = nodeEvent{reason: "CycleSelected", message: "Next to go in a cycle of %s, once its replacement serves"}
 	eventDraining   = nodeEvent{reason: "CycleDraining", message: "Cordoned for a cycle of %s, and being drained"}
 	eventTerminated = nodeEvent{reason: "CycleTerminated", message: "Drained and terminated by a cycle of %s"}
 	eventRestored   = nodeEvent{reason: "CycleUndone", message: "Back in service, since the cycle of %s did not remove it", warning: true}

@@ -72,7 +72,7 @@ func unguarded(node *corev1.Node) *string {
 	return &value
 }
 
-func (g guards) Guard(ctx context.Context, m *engine.Member) error {
+func (g guards) Guard(ctx context.Context, m *engine.Member, old bool) error {
 	c := g.call
 	node, claim := c.nodes.last[m.InstanceID], c.roll.Claim()
 	if found := guardMark(node); !guarded(node) || (found.Attempt == claim.Attempt && claim.Due(found.Mark)) {
@@ -84,8 +84,8 @@ func (g guards) Guard(ctx context.Context, m *engine.Member) error {
 		if err := g.patch(ctx, node, kubenode.Patch{Annotations: map[string]*string{guardKey: &on, engine.Op.Annotation(): &text}}); err != nil {
 			return err
 		}
-		if !guarded(node) {
-			c.post(ctx, node, eventGuarded)
+		if old && !guarded(node) {
+			c.post(ctx, node, eventSelected)
 		}
 	}
 	if c.drains.ours(node) {
@@ -95,8 +95,13 @@ func (g guards) Guard(ctx context.Context, m *engine.Member) error {
 }
 
 func (g guards) Unguard(ctx context.Context, m *engine.Member) (found bool, err error) {
-	node, err := kubenode.Find(ctx, g.call.manager.cluster, refOf(m))
-	if node == nil || guardMark(node).Attempt != g.call.roll.Claim().Attempt {
+	claim := g.call.roll.Claim()
+	ours := func(node *corev1.Node) bool { return node != nil && guardMark(node).Attempt == claim.Attempt }
+	node := g.call.nodes.last[m.InstanceID]
+	if claim.Undoing || m.Draining || !ours(node) { // only a live read shows that there is nothing to remove
+		node, err = kubenode.Find(ctx, g.call.manager.cluster, refOf(m))
+	}
+	if !ours(node) {
 		return false, err
 	}
 	return true, g.patch(ctx, node, kubenode.Patch{Annotations: map[string]*string{guardKey: unguarded(node), engine.Op.Annotation(): nil}})

@@ -138,8 +138,8 @@ func TestEachStepIsAnEventOnItsNode(t *testing.T) {
 		for _, e := range w.cluster.Events() {
 			events[e.InvolvedObject.Name] = append(events[e.InvolvedObject.Name], e.Reason)
 		}
-		require.Equal(t, []string{"CycleGuarded", "CycleDraining", "CycleTerminated"}, events[w.name(0)])
-		require.Equal(t, []string{"CycleGuarded", "CycleDraining", "CycleUndone"}, events[w.name(1)])
+		require.Equal(t, []string{"CycleSelected", "CycleDraining", "CycleTerminated"}, events[w.name(0)])
+		require.Equal(t, []string{"CycleSelected", "CycleDraining", "CycleUndone"}, events[w.name(1)])
 		require.True(t, slices.ContainsFunc(w.cluster.Events(), func(e *corev1.Event) bool { return e.Type == corev1.EventTypeWarning }))
 	})
 }

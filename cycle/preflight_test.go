@@ -142,3 +142,12 @@ func TestReleasedRoleCompletesARollWithOneWarningForEachLack(t *testing.T) {
 		}
 	})
 }
+
+func TestPodThatMayNotBeRemovedFailsALaterBatchBeforeItBegins(t *testing.T) {
+	inEveryForm(t, belaytest.Group{Desired: 2, Zones: oneZone}, func(t *testing.T, w *world, roll roller) {
+		w.cluster.AddWorkload(cluster.Workload{Name: "bare", Kind: cluster.Unmanaged, Node: w.name(1)})
+		_, err := roll(all)
+		require.ErrorIs(t, err, drain.ErrRefused)
+		require.Equal(t, 1, len(w.Calls(resize))+len(w.Calls(detach)), "nothing was launched for the second node")
+	})
+}

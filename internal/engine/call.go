@@ -18,6 +18,8 @@ type call struct {
 	Config
 	*Record // nil if the group has no roll
 
+	// stepwise is true if the call makes one try, and the next may be another process's.
+	stepwise bool
 	// awaited says what the last pass was waiting for.
 	awaited string
 }

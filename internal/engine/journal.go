@@ -108,7 +108,15 @@ func (j *journal) mayGoUnrecorded() bool {
 
 // save commits if the record has changed, or the lock is due for renewal.
 func (j *journal) save(ctx context.Context) error {
-	if j.Store.Ours() && !j.due(j.Store.Expiry()) && j.Store.Note() == j.String() {
+	if j.Store.Note() == j.String() {
+		return j.renew(ctx)
+	}
+	return j.commit(ctx)
+}
+
+// renew commits if the lock is due for renewal, or is yet to be taken.
+func (j *journal) renew(ctx context.Context) error {
+	if j.Store.Ours() && !j.due(j.Store.Expiry()) {
 		return nil
 	}
 	return j.commit(ctx)

@@ -62,7 +62,7 @@ func (r *Roll) pass(ctx context.Context) (progress belay.Progress, err error) {
 		s, err = r.reader.batchHosts(ctx, s)
 	}
 	if err == nil {
-		err = r.journal.save(ctx) // so that undo knows of every host that we touch
+		err = r.journal.renew(ctx)
 	}
 	if err != nil {
 		return progress, err
@@ -89,7 +89,8 @@ func (r *Roll) advance(ctx context.Context) (belay.Progress, error) {
 	bounded, cancel := poll.WithTimeout(ctx, c.BatchTimeout)
 	defer cancel()
 	progress, err := r.pass(bounded)
-	if r.closer.closing == nil {
+	// What a pass that only waits has learnt can be learnt again, so a blocking call keeps it in memory.
+	if waiting := err == nil && c.awaited != "" && ctx.Err() == nil; r.closer.closing == nil && (c.stepwise || !waiting) {
 		// It is saved even after a cancellation, for whoever carries on.
 		saving, cancel := poll.WithTimeout(context.WithoutCancel(ctx), request.Timeout)
 		defer cancel()

@@ -57,8 +57,9 @@ func (r *Roll) Abort(ctx context.Context) (belay.Progress, error) {
 	return progress, err
 }
 
-// openOwn reads the record, and refuses an unfinished roll under another key.
+// openOwn reads the record for a step, and refuses an unfinished roll under another key.
 func (r *Roll) openOwn(ctx context.Context) error {
+	r.call.stepwise = true
 	err := r.journal.open(ctx)
 	if err == nil && r.call.unfinished() && !r.journal.keyed() {
 		return errclass.Conflict("the group's cycle has another key")

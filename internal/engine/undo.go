@@ -28,8 +28,6 @@ type undoer struct {
 	runbook  func() []stage
 	// strays holds the detached instances that a recovery can only name.
 	strays []belay.Leftover
-	// stepwise is true if the call makes one try, and the next may be another process's.
-	stepwise bool
 	// outcome is what has been undone and left.
 	outcome belay.Error
 }
@@ -61,7 +59,6 @@ func (u *undoer) run(ctx context.Context, cause error) error {
 
 // try is run without the waiting. Once it is done, the error is the outcome.
 func (u *undoer) try(ctx context.Context, cause error) (belay.Progress, error) {
-	u.stepwise = true
 	u.begin(ctx, cause)
 	var limit time.Duration
 	for _, r := range u.rounds() {

@@ -20,8 +20,8 @@ type Workload interface {
 	// DryRun fails if the members' drains are bound to.
 	DryRun(ctx context.Context, members []*Member) error
 
-	// Guard shields a host from scale-down, and renews the roll's marks on it.
-	Guard(ctx context.Context, m *Member) error
+	// Guard shields a host from scale-down, and renews the roll's marks on it. Old is false for a replacement.
+	Guard(ctx context.Context, m *Member, old bool) error
 	// Ready returns what keeps a schedulable replacement from doing the work of its peers, or "".
 	Ready(ctx context.Context, m *Member, peers []*Member) (whyNot string, err error)
 	// Steer has new work prefer other hosts to a member's, or with false no longer.

@@ -89,14 +89,14 @@ func (req *request) flags() *flag.FlagSet {
 	flags.StringVar(&req.manager.Namespace, "namespace", "kube-system", "the `namespace` of the group's Lease")
 
 	flags.Func("nodes", "Node `names` or instance ids, with commas between", func(s string) error {
-		names := strings.FieldsFunc(s, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		names := split(s)
 		if req.nodes.Nodes = append(req.nodes.Nodes, names...); len(names) == 0 {
 			return errors.New("it names no node")
 		}
 		return nil
 	})
 	flags.StringVar(&req.nodes.Labels, "selector", "", "a label `selector` for Nodes")
-	flags.BoolVar(&req.nodes.Outdated, "outdated", false, "choose instances that are not on the group's launch template version")
+	flags.BoolVar(&req.nodes.Outdated, "outdated", false, "choose instances that are not on the group's launch template version or image")
 	flags.BoolVar(&req.nodes.All, "all", false, "choose every node")
 
 	flags.Func("batch", "how many nodes at a time, as a `number` or a share such as 10% (default 1)", req.setBatch)
@@ -105,13 +105,25 @@ func (req *request) flags() *flag.FlagSet {
 	flags.BoolVar(&req.cycle.KeepOnFailure, "keep-on-failure", false, "leave a failed batch as it is")
 	flags.BoolVar(&req.drain.AllowUnmanaged, "allow-unmanaged", false, "remove pods that have no controller")
 	flags.BoolVar(&req.drain.AllowEmptyDir, "allow-empty-dir", false, "remove pods whose emptyDir data will be lost")
+	flags.Func("disable", "`features` to turn off, with commas between, such as zones,taint", func(s string) error {
+		for _, name := range split(s) {
+			req.cycle.Disable = append(req.cycle.Disable, cycle.Feature(name))
+		}
+		return nil
+	})
 
 	flags.DurationVar(&req.cycle.BatchTimeout, "timeout", 45*time.Minute, "how long a batch may take")
 	flags.DurationVar(&req.cycle.ReadyTimeout, "ready-timeout", 15*time.Minute, "how long to wait for Ready replacements")
+	flags.DurationVar(&req.cycle.RecoveryTimeout, "recovery-timeout", 10*time.Minute, "how long the workloads that left a batch may be short of Ready pods")
+	flags.DurationVar(&req.cycle.MinReadyTime, "min-ready", 0, "how long a moved pod must be Ready to count (default 10s, or two polls if that is less)")
 	flags.DurationVar(&req.cycle.UndoTimeout, "undo-timeout", 15*time.Minute, "how long undoing a batch may take")
 	flags.DurationVar(&req.cycle.ExpireAfter, "expire-after", 5*time.Minute, "how long after being killed this run is taken for dead")
-	flags.DurationVar(&req.manager.PollInterval, "poll", 5*time.Second, "how often to look at a batch")
+	flags.DurationVar(&req.manager.PollInterval, "poll", 5*time.Second, "how often to poll a batch")
 	return flags
+}
+
+func split(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
 func (req *request) setBatch(text string) error {

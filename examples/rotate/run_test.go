@@ -66,6 +66,20 @@ func TestPlanChangesNothing(t *testing.T) {
 	})
 }
 
+func TestBadImageIsNamedAndUndoneUnlessTheCheckIsOff(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		w.cluster.CrashPods(cluster.Crash{})
+		code, out := w.rotate(t, "run -all -recovery-timeout 3m", nil)
+		require.Equal(t, cli.ExitFailed, code)
+		require.Contains(t, out, "workloads did not recover in 1m0s: default/Deployment/shop")
+		require.Equal(t, 1, strings.Count(out, "only node in "+w.Instance(w.old[0]).Zone), "each warning is shown once")
+		require.ElementsMatch(t, w.old, w.Group("web").Instances)
+
+		code, _ = w.rotate(t, "run -all -disable Workloads,events", nil)
+		require.Equal(t, cli.ExitOK, code)
+	})
+}
+
 func TestInterruptUndoesTheBatch(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		code, out := w.rotate(t, "run -all -detach", os.Interrupt)

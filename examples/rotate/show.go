@@ -30,6 +30,9 @@ func showPlan(out *log.Logger, plan cycle.Report) {
 			out.Printf("May hold up %s: %s", d.Node, blocker)
 		}
 	}
+	for _, warning := range plan.Warnings {
+		out.Printf("Warning: %s", warning)
+	}
 	if plan.RaisedMax > 0 {
 		out.Printf("The maximum size is raised to %d meanwhile.", plan.RaisedMax)
 	}
@@ -50,8 +53,12 @@ func showTally(out *log.Logger, r cycle.Report) {
 
 // progress leaves out the events that would only repeat others.
 func progress(out *log.Logger) func(belay.Event) {
-	show := cli.Progress(out)
+	show, begun := cli.Progress(out), false
 	return func(e belay.Event) {
+		_, warning := e.Detail.(cycle.Warning)
+		if begun = begun || !warning; !begun { // the plan has shown it
+			return
+		}
 		switch e.Step {
 		case drain.StepGone, drain.StepBlocked: // the batch's own waits say as much
 		case belay.StepUndo: // one line for all the steps; the end lists what they did

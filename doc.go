@@ -19,6 +19,10 @@
 //     state.
 //  6. Nothing outlives its owner. Every goroutine is joined when its call
 //     returns or its handle stops.
+//  7. The service outlives the node. When belay chooses to remove a node, the
+//     node goes only once what ran on it runs elsewhere. If that doesn't happen,
+//     the node comes back and the error names the workload. When AWS takes a
+//     node, belay makes the best of the time that is left.
 //
 // AWS offers no fencing and no compare-and-set, so some races remain. The
 // manual's safety page lists them.

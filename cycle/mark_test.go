@@ -12,6 +12,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/stretchr/testify/require"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay"
@@ -153,5 +154,25 @@ func TestStoredSurplusIsNamed(t *testing.T) {
 		time.Sleep(time.Hour)
 		_, err := w.Undo(t.Context(), group)
 		require.ErrorContains(t, err, "left the desired size 2 higher")
+	})
+}
+
+// The golden file has a guard that replaced the value "false", and the mark of a taint.
+func TestStoredMarksOfANodeAreUndone(t *testing.T) {
+	golden, err := os.ReadFile("testdata/node-marks.golden")
+	require.NoError(t, err)
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.cluster.EditNode(w.name(0), func(n *corev1.Node) {
+			n.Annotations = map[string]string{guardKey: "true"}
+			n.Spec.Taints = []corev1.Taint{{Key: "belay/to-be-replaced", Effect: corev1.TaintEffectPreferNoSchedule}}
+			for line := range strings.FieldsSeq(string(golden)) {
+				key, value, _ := strings.Cut(line, "=")
+				n.Annotations[key] = value
+			}
+		})
+		_, err := w.Undo(t.Context(), group)
+		require.NoError(t, err)
+		require.Equal(t, map[string]string{guardKey: "false"}, w.cluster.Node(w.name(0)).Annotations)
+		require.Empty(t, w.cluster.Node(w.name(0)).Spec.Taints)
 	})
 }

@@ -24,7 +24,9 @@ func (h *hostMarks) guard(ctx context.Context, s *Snapshot) (belay.Progress, err
 			return next(err)
 		}
 	}
-	return next(All(ctx, members, func(ctx context.Context, m *Member) error { return h.Workload.Guard(ctx, m, slices.Contains(h.Batch.Old, m)) }))
+	return next(All(ctx, members, func(ctx context.Context, m *Member) error {
+		return h.Workload.Guard(ctx, m, slices.Contains(h.Batch.Old, m))
+	}))
 }
 
 // skipClaimed passes over the old members that another operation has cordoned first.

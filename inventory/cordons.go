@@ -67,7 +67,7 @@ func (s *scan) halfUndone(in *corev1.Node) (Finding, bool) {
 	drained, cycled := drain.ReadMark(in).State != belay.MarkNone, cycle.ReadNodeMark(in).State != belay.MarkNone
 	for _, taint := range in.Spec.Taints {
 		switch {
-		case taint.Key == drain.TaintKey && !drained, taint.Key != drain.TaintKey && strings.HasPrefix(taint.Key, "belay/") && !cycled,
+		case taint.Key == drain.TaintKey && !drained, taint.Key == cycle.TaintKey && !cycled,
 			taint.Key == corev1.TaintNodeOutOfService && kubenode.Ready(in) && s.past(kubenode.Readiness(in).LastTransitionTime.Time, s.options.Grace):
 			found("taint", "taint", taint.Key)
 		}

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay/belaytest"
+	"github.com/belay/belay/cycle"
 	"github.com/belay/belay/drain"
 	"github.com/belay/belay/inventory"
 	"github.com/belay/belay/nodegroup"
@@ -126,6 +127,7 @@ func TestWhatAnUndoByHandLeavesWithoutAMarkIsReportedAndLeftAlone(t *testing.T) 
 		remedy string
 	}{
 		"drain's taint":      {taint(drain.TaintKey), "kubectl taint node NODE belay/draining-"},
+		"cycle's taint":      {taint(cycle.TaintKey), "kubectl taint node NODE " + cycle.TaintKey + "-"},
 		"out of service":     {taint(corev1.TaintNodeOutOfService), "kubectl taint node NODE node.kubernetes.io/out-of-service-"},
 		"our label":          {setBy("belay", "labels", corev1.LabelNodeExcludeBalancers), "kubectl label node NODE " + corev1.LabelNodeExcludeBalancers + "-"},
 		"our guard":          {setBy("belay", "annotations", guard), "kubectl annotate node NODE " + guard + "-"},

@@ -29,26 +29,28 @@ func (h *Handle) firstBeat(ctx context.Context, p pace, began time.Time) (time.T
 
 // keepAlive beats until the hold ends, and returns why if that is for it to say.
 func (h *Handle) keepAlive(p pace, last time.Time) (err error) {
-	for spread := true; err == nil; spread = false {
+	for spread := true; err == nil; {
 		if p.provisional {
 			p, _ = h.choosePace(h.ctx, readQuietly) // it is too late to refuse an Interval that is too long
 			spread = spread || !p.provisional
 		}
 		gap := p.interval
-		if spread { // which keeps apart for good the holds that began together
+		if spread { // which keeps apart for good the holds that began, or left a backlog, together
 			gap = poll.Spread(h.op.String(), gap) + 1
 		}
-		last, err = h.nextBeat(p, last, gap)
+		due := last.Add(gap)
+		last, err = h.nextBeat(p, last, due)
+		spread = last.Sub(due) > p.interval/10
 	}
 	return err
 }
 
-// nextBeat waits out the gap, and gets one more beat through before the hook lapses. Only
+// nextBeat waits until one more beat is due, and gets it through before the hook lapses. Only
 // a denial or the end of the action stops it: even expired credentials may be renewed in time.
-func (h *Handle) nextBeat(p pace, last time.Time, gap time.Duration) (time.Time, error) {
+func (h *Handle) nextBeat(p pace, last, due time.Time) (time.Time, error) {
 	defer h.keeper.limiter.count(p)()
 	ctx, lapse := h.ctx, last.Add(p.sureTimeout())
-	if h.lapse.Store(&lapse); !poll.Sleep(ctx, time.Until(last.Add(gap))) {
+	if h.lapse.Store(&lapse); !poll.Sleep(ctx, time.Until(due)) {
 		return last, ctx.Err()
 	}
 	if p.heartbeat > 0 {

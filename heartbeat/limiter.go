@@ -37,6 +37,7 @@ type limiter struct {
 
 	throttled time.Time // when a call last was
 	rate      float64
+	peak      float64   // the highest rate that a backlog has called for
 	next      time.Time // the next turn
 	waiting   []*waiter // earliest lapse first
 
@@ -148,13 +149,14 @@ func (l *limiter) adapt(err error) error {
 	defer l.mu.Unlock()
 	switch throttled := awserr.Throttled(err); {
 	case throttled && !l.pacing():
-		l.throttled, l.rate = time.Now(), 0
+		l.throttled, l.rate, l.peak = time.Now(), 0, 0
 	case throttled:
 		l.throttled, l.rate = time.Now(), l.rate-1
 	case len(l.waiting) > 0:
 		l.accepted, l.rate = l.accepted+1, l.rate+0.5
+		l.peak = max(l.peak, l.rate)
 	default:
-		l.accepted++
+		l.rate = min(l.rate+0.5, max(l.rate, l.peak))
 	}
 	// Never below three beats a timeout, since throttling may be others' doing, and not ease if we slow down.
 	l.rate = max(l.rate, 3*l.need, leastRate)

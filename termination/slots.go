@@ -54,8 +54,10 @@ func (s *slots) do(ctx context.Context, work func(context.Context) error) error 
 		turn, stop := context.WithCancelCause(ctx)
 		t := &ticket{admitted: make(chan struct{}), stop: stop}
 		t.deadline, _ = ctx.Deadline()
-		s.enter(t)
-		err := s.wait(turn, t)
+		err := turn.Err()
+		if noneWaits := s.enter(t); !noneWaits || err != nil {
+			err = s.wait(turn, t)
+		}
 		if err == nil {
 			err = work(turn)
 		}
@@ -66,7 +68,7 @@ func (s *slots) do(ctx context.Context, work func(context.Context) error) error 
 	}
 }
 
-func (s *slots) enter(t *ticket) {
+func (s *slots) enter(t *ticket) (noneWaits bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tickets++
@@ -74,6 +76,7 @@ func (s *slots) enter(t *ticket) {
 	i, _ := slices.BinarySearchFunc(s.waiting, t, byUrgency)
 	s.waiting = slices.Insert(s.waiting, i, t)
 	s.admit()
+	return len(s.waiting) == 0
 }
 
 // wait returns once t is admitted or ctx ends. It makes room once t is urgent.

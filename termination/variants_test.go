@@ -112,7 +112,7 @@ func TestQueueInAnotherFormFailsAtTheStartAndSaysWhichIsWanted(t *testing.T) {
 		"arn:aws:sqs:us-east-1:123456789012:events":     "give its URL",
 		"arn:aws-cn:sqs:cn-north-1:123456789012:events": "give its URL",
 		"events.fifo": "give a standard queue",
-		"https://sqs.us-east-1.amazonaws.com/123456789012/events.fifo/ ": "give a standard queue",
+		"https://sqs.us-east-1.amazonaws.com/123456789012/events.fifo/": "give a standard queue",
 	} {
 		inWorld(t, func(t *testing.T, w *world) {
 			w.url = queue

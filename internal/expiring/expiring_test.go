@@ -48,10 +48,10 @@ func TestCacheKeepsTheFirstValueForOneLifetime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := expiring.NewCache[string, int](time.Minute)
 		assert.Equal(t, 1, c.Add("a", 1))
-		time.Sleep(time.Minute - 1)
+		time.Sleep(time.Minute - time.Nanosecond)
 		assert.Equal(t, 1, c.Add("a", 2))
 		assert.True(t, c.Has("a"))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.False(t, c.Has("a"))
 		assert.Equal(t, 3, c.Add("a", 3))
 	})

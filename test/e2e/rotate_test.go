@@ -21,11 +21,13 @@ type rotateSite struct {
 	moto   *stack.AWS
 	plane  *stack.ControlPlane
 	binary string
+	env    []string
 	joined map[string]bool // each Node is named for its instance
 }
 
 func newRotateSite(t *testing.T) *rotateSite {
 	s := &rotateSite{moto: stack.Moto(t), plane: stack.Kubernetes(t), binary: stack.Build(t, "./examples/rotate"), joined: map[string]bool{}}
+	s.env = append(s.moto.Env, "AWS_ENDPOINT_URL="+newAutoScalingProxy(t, s.moto, zoneA).url)
 	client := autoscaling.NewFromConfig(s.moto.Config)
 	_, err := client.CreateLaunchConfiguration(t.Context(), &autoscaling.CreateLaunchConfigurationInput{
 		LaunchConfigurationName: aws.String("nodes"), ImageId: aws.String("ami-12c6146b"), InstanceType: aws.String("m5.large"),
@@ -53,7 +55,7 @@ func (s *rotateSite) look(t *testing.T) (g asg.Group, ids []string) {
 }
 
 func (s *rotateSite) start(t *testing.T, args ...string) *stack.Process {
-	return stack.Start(t, s.moto.Env, s.binary, append(args, "-group", "web", "-kubeconfig", s.plane.Kubeconfig, "-raise-max", "-poll", "200ms")...)
+	return stack.Start(t, s.env, s.binary, append(args, "-group", "web", "-kubeconfig", s.plane.Kubeconfig, "-raise-max", "-poll", "200ms")...)
 }
 
 // await lets instances join until the program has printed one of the texts.

@@ -158,8 +158,9 @@ func (k *kubelet) report(ctx context.Context, pod *corev1.Pod, state cluster.Pod
 		container = `{"waiting":{"reason":"CrashLoopBackOff"}}`
 	case cluster.Unready:
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":%q,"conditions":[{"type":"Ready","status":%q}],`+
-		`"containerStatuses":[{"name":%q,"ready":%t,"state":%s}]}}`, pod.UID, phase, ready, pod.Spec.Containers[0].Name, state == cluster.Ready, container)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}],`+
+		`"containerStatuses":[{"name":%q,"ready":%t,"state":%s}]}}`,
+		pod.UID, phase, ready, time.Now().UTC().Format(time.RFC3339), pod.Spec.Containers[0].Name, state == cluster.Ready, container)
 	_, err := k.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	return err
 }

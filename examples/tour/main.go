@@ -17,7 +17,10 @@ import (
 func main() { os.Exit(run(context.Background(), scenarios(), os.Args[1:], os.Stdout)) }
 
 func scenarios() []scenario {
-	return []scenario{nodegroupScenario(), cacheScenario(), heartbeatScenario(), failedDrainScenario(), deletedNodeScenario(), crashScenario()}
+	return []scenario{
+		nodegroupScenario(), cacheScenario(), heartbeatScenario(), failedDrainScenario(), deletedNodeScenario(), crashScenario(),
+		badImageScenario(),
+	}
 }
 
 func run(ctx context.Context, all []scenario, args []string, out io.Writer) int {

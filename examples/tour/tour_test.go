@@ -36,6 +36,17 @@ func TestObviousCodeLeavesSomethingAndBelayNothing(t *testing.T) {
 	}
 }
 
+func TestBadImageTakesTheObviousRollDownAndStopsBelayAtOneNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		require.Zero(t, run(t.Context(), scenarios(), []string{"bad-image"}, &out))
+		obvious, ours, _ := strings.Cut(out.String(), "With belay:")
+		require.Contains(t, obvious, "a service with 0 of its 6 pods running")
+		require.Regexp(t, `error: .*shop.*CrashLoopBackOff`, ours)
+		require.Equal(t, 1, strings.Count(ours, ": terminated"), "only the replacement")
+	})
+}
+
 func TestTourFailsIfBelayLeavesAnything(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leaky := nodegroupScenario()

@@ -3,6 +3,7 @@ package poll
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/belay/belay"
@@ -20,7 +21,13 @@ func Persist(ctx context.Context, op *observe.Op, pause func() time.Duration, fi
 		case err == nil:
 			return nil
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
-			// Cut short by the context: this says less than the error before it.
+			// Cut short by the context. It may still say what it was waiting for.
+			if text := err.Error(); text != ctx.Err().Error() && text != context.Cause(ctx).Error() {
+				if last != nil {
+					err = fmt.Errorf("%w; before that: %w", err, last)
+				}
+				last = err
+			}
 		case final(err):
 			return err
 		default:

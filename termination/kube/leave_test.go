@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
 	"github.com/belay/belay/belaytest/cluster"
 	"github.com/belay/belay/drain"
@@ -106,5 +107,23 @@ func TestOwnPodLeavesBeforeTheDeadlineThoughOthersCannot(t *testing.T) {
 		assert.Equal(t, 3, w.running())
 		time.Sleep(15 * time.Second)
 		assert.Equal(t, 2, w.running())
+	})
+}
+
+func TestSpotDrainThatRunsOutOfTimeSaysWhatBlockedIt(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.block()
+		failures := make(chan error, 10)
+		w.start(func(o *kube.Options) {
+			o.OnEvent = func(e belay.Event) {
+				if e.Message == "spot notice not handled" {
+					failures <- e.Err
+				}
+			}
+		})
+		w.Interrupt(w.id)
+		time.Sleep(121 * time.Second)
+		require.NotEmpty(t, failures)
+		assert.ErrorContains(t, <-failures, "default/app-0")
 	})
 }

@@ -36,6 +36,7 @@ func (r *responder) dispatch(ctx context.Context, m Message, tags tagLookup) dis
 		notices.Go(func() { dispositions[i] = r.respondOnce(ctx, n, tags) })
 	}
 	notices.Wait()
+	// The least that becomes of a message, even one with no notices: deletion, except in a dry run.
 	return slices.Max(append(dispositions, r.options.discard(true)))
 }
 
@@ -44,7 +45,7 @@ func (r *responder) respondOnce(ctx context.Context, n Notice, tags tagLookup) d
 	shared, _, _ := r.responses.Do(n.Group+" "+n.key(), func() (any, error) {
 		end := r.respond(ctx, &n, tags)
 		if end.err != nil && ctx.Err() != nil {
-			return released, nil // Run is ending, which is no failure
+			return redeliverNow, nil // Run is ending, which is no failure
 		}
 		r.report(ctx, n, end.step, end.message, end.err)
 		return end.disposition, nil

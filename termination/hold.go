@@ -50,10 +50,10 @@ func (r *responder) underHold(ctx context.Context, n *Notice, work Func) outcome
 	case errors.Is(h.err, heartbeat.ErrLost):
 		return skipped(deleted, "its action is over")
 	case !h.timedOut:
-		return failed(left, h.err)
+		return failed(redeliverAfterVisibility, h.err)
 	case r.options.timeoutResult(*n) == heartbeat.Leave:
 		// Delivered again any sooner, the message would start the beats again.
-		return failed(parked, h.err)
+		return failed(redeliverAfterHook, h.err)
 	}
 	return r.completeTimedOut(ctx, *n, h.unfinished)
 }
@@ -124,7 +124,7 @@ func (r *responder) completeTimedOut(ctx context.Context, n Notice, cause error)
 		return r.keeper.Complete(ctx, n.Action(), r.options.timeoutResult(n), r.forward)
 	})
 	if err != nil && !errors.Is(err, heartbeat.ErrLost) {
-		return failed(parked, errors.Join(cause, err))
+		return failed(redeliverAfterHook, errors.Join(cause, err))
 	}
 	return failed(deleted, cause)
 }

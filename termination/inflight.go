@@ -25,11 +25,11 @@ const (
 type disposition int
 
 const (
-	deleted  disposition = iota
-	parked               // comes again once its lifecycle action has lapsed
-	left                 // comes again when its visibility runs out
-	released             // comes again at once
-	handling             // stays hidden: it is still being handled
+	deleted                  disposition = iota
+	redeliverAfterHook                   // comes again once its lifecycle action has lapsed
+	redeliverAfterVisibility             // comes again when its visibility runs out
+	redeliverNow                         // comes again at once
+	handling                             // stays hidden: it is still being handled
 )
 
 // inFlight keeps one source's messages hidden while they are handled, and then tells
@@ -67,7 +67,7 @@ func (fl *inFlight) take(m Message) bool {
 func (fl *inFlight) dispose(m Message, how disposition) {
 	fl.mu.Lock()
 	defer fl.mu.Unlock()
-	if how == left {
+	if how == redeliverAfterVisibility {
 		delete(fl.byID, m.identity())
 		return
 	}
@@ -134,7 +134,7 @@ func (fl *inFlight) send(ctx context.Context, how disposition, batch []Message) 
 	switch how {
 	case deleted:
 		err = fl.source.Delete(ctx, batch)
-	case parked:
+	case redeliverAfterHook:
 		err = fl.source.Hide(ctx, batch, outlastHook)
 	case handling:
 		err = fl.source.Hide(ctx, batch, fl.visibility)

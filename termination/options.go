@@ -93,7 +93,7 @@ func (o *Options) discard(remove bool) disposition {
 	if remove && !o.DryRun {
 		return deleted
 	}
-	return left
+	return redeliverAfterVisibility
 }
 
 // deferred reports whether n is only to be handed over: SQS can't hold it for weeks.

@@ -88,7 +88,10 @@ func (rc *receiver) receive(ctx context.Context) (int, error) {
 	}
 	tags := r.lookUpTags(ctx, notices, &rc.busy)
 	for _, m := range fresh {
-		rc.busy.Go(func() { rc.inFlight.dispose(m, r.dispatch(ctx, m, tags)) })
+		rc.busy.Go(func() {
+			how := r.dispatch(ctx, m, tags)
+			rc.inFlight.dispose(m, how)
+		})
 	}
 	return len(messages), err
 }

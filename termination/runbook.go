@@ -42,7 +42,7 @@ func newResponder(h *Handler, op *observe.Op) *responder {
 func (r *responder) respond(ctx context.Context, n *Notice, tags tagLookup) outcome {
 	switch place, err := r.scope.locate(*n, tags); {
 	case err != nil:
-		return failed(left, err)
+		return failed(redeliverAfterVisibility, err)
 	case place == foreign:
 		return skipped(r.options.discard(r.options.DeleteForeign), "out of scope")
 	case place == forgotten:
@@ -78,7 +78,7 @@ func (r *responder) withoutHold(ctx context.Context, n Notice, work Func) outcom
 		return skipped(deleted, "too old to act on")
 	}
 	if err := work(ctx, n); err != nil {
-		return failed(left, err)
+		return failed(redeliverAfterVisibility, err)
 	}
 	if n.Kind != KindMaintenance { // which may be moved, and then moved back
 		r.handled.Add(n.key(), struct{}{})

@@ -28,7 +28,7 @@ const (
 	retention = 14 * 24 * time.Hour
 )
 
-func recorded(n termination.Notice) bool {
+func fromMaintenanceRecord(n termination.Notice) bool {
 	return n.Kind == termination.KindMaintenance && strings.HasPrefix(n.ID, recordedPrefix)
 }
 
@@ -57,23 +57,23 @@ func (m Maintenance) pending(lead time.Duration) bool {
 	return m.State == MaintenanceScheduled && m.withinLead(lead)
 }
 
-// withdrawn reports whether the notice is from a record that has been cancelled, moved or
+// maintenanceWithdrawn reports whether the notice is from a record that has been cancelled, moved or
 // removed on node, or is past its window.
-func (r response) withdrawn(node *corev1.Node) bool {
+func (r response) maintenanceWithdrawn(node *corev1.Node) bool {
 	stands := func(m Maintenance) bool { return m.is(r.notice) && m.withinLead(r.options.Lead) && m.age() < window }
-	return recorded(r.notice) && !slices.ContainsFunc(readSchedule(node).events, stands)
+	return fromMaintenanceRecord(r.notice) && !slices.ContainsFunc(readSchedule(node).events, stands)
 }
 
-// untilWithdrawn returns a context that ends with the cause SkipWork once the notice is
+// untilMaintenanceWithdrawn returns a context that ends with the cause SkipWork once the notice is
 // withdrawn. Lifting the cordon would stop a drain too, but it may be another notice's.
-func (r response) untilWithdrawn(ctx context.Context) (_ context.Context, stop func()) {
-	if !recorded(r.notice) {
+func (r response) untilMaintenanceWithdrawn(ctx context.Context) (_ context.Context, stop func()) {
+	if !fromMaintenanceRecord(r.notice) {
 		return ctx, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		off := func(node *corev1.Node, _ bool) bool { return node != nil && r.withdrawn(node) }
+		off := func(node *corev1.Node, _ bool) bool { return node != nil && r.maintenanceWithdrawn(node) }
 		if r.nodes.await(ctx, r.notice.InstanceID, off) != nil {
 			cancel(termination.SkipWork)
 		}
@@ -154,9 +154,9 @@ func (m Maintenance) supersedes(old Maintenance) bool {
 	return !m.Start.Equal(old.Start) && !m.Issued.Before(old.Issued)
 }
 
-// markHandled keeps a restart from acting again on the pending events that are done,
+// markMaintenanceHandled keeps a restart from acting again on the pending events that are done,
 // after a person has uncordoned the Node. With none, it makes no request.
-func (r response) markHandled(ctx context.Context, done func(Maintenance) bool) error {
+func (r response) markMaintenanceHandled(ctx context.Context, done func(Maintenance) bool) error {
 	handled := func(m Maintenance) bool { return m.pending(r.options.Lead) && done(m) }
 	// An event may have been recorded since the Node was found.
 	if seen, _ := r.nodes.lastSeen(r.notice.InstanceID); seen == nil || !slices.ContainsFunc(readSchedule(seen).events, handled) {

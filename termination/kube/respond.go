@@ -33,19 +33,19 @@ func (h *Handler) arrive(ctx context.Context, n termination.Notice) error {
 	switch {
 	case err != nil:
 		return err
-	case n.Kind == termination.KindMaintenance && !recorded(n):
+	case n.Kind == termination.KindMaintenance && !fromMaintenanceRecord(n):
 		return cmp.Or(r.recordMaintenance(ctx), termination.SkipWork)
 	case n.Kind == termination.KindRebalance && n.Cancelled:
 		return cmp.Or(r.liftExpiredAdvice(ctx), termination.SkipWork)
 	case n.Cancelled:
 		return cmp.Or(r.liftMaintenanceCordon(ctx), termination.SkipWork)
-	case r.withdrawn(r.node):
+	case r.maintenanceWithdrawn(r.node):
 		return termination.SkipWork
 	}
 	if err := r.cordon(ctx); err != nil || r.action == ActionDrain {
 		return err
 	}
-	return cmp.Or(r.markHandled(ctx, func(m Maintenance) bool { return m.is(n) }), termination.SkipWork)
+	return cmp.Or(r.markMaintenanceHandled(ctx, func(m Maintenance) bool { return m.is(n) }), termination.SkipWork)
 }
 
 // work drains the instance's Node, or waits for a new one to serve.
@@ -57,14 +57,14 @@ func (h *Handler) work(ctx context.Context, n termination.Notice) error {
 	switch {
 	case err != nil:
 		return err
-	case r.withdrawn(r.node):
+	case r.maintenanceWithdrawn(r.node):
 		return termination.SkipWork
 	}
 	if err := r.drain(ctx); err != nil {
 		return err
 	}
 	// The drain settles the instance's other notices, whose own work never runs.
-	return r.markHandled(ctx, func(Maintenance) bool { return true })
+	return r.markMaintenanceHandled(ctx, func(Maintenance) bool { return true })
 }
 
 // findNode begins the response to n, or returns SkipWork once its instance is certain to have no Node.

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay/belay"
 	"github.com/belay/belay/belaytest"
@@ -20,14 +21,23 @@ import (
 	"github.com/belay/belay/drain"
 )
 
+// obstacle is what keeps a fleet's first node from being replaced.
+type obstacle int
+
+const (
+	nothing  obstacle = iota
+	budget            // a PodDisruptionBudget allows no eviction
+	badImage          // its pod can run on no other old node, and crashes on a new one
+)
+
 // fleet is a full group of two, whose first node has a pod.
 type fleet struct {
-	cloud   *belaytest.Cloud
-	cluster *cluster.Cluster
-	old     string
-	node    string
-	blocked bool
-	onEvent func(belay.Event)
+	cloud    *belaytest.Cloud
+	cluster  *cluster.Cluster
+	old      string
+	node     string
+	obstacle obstacle
+	onEvent  func(belay.Event)
 }
 
 func (f fleet) cycler(p *belaytest.Process) *cycle.Manager {
@@ -37,28 +47,25 @@ func (f fleet) cycler(p *belaytest.Process) *cycle.Manager {
 
 // briefly keeps a blocked drain short, and gives any other time to outlast a hung request.
 func (f fleet) briefly(o *drain.DrainOptions) {
-	if o.Timeout = 2 * time.Minute; f.blocked {
+	if o.Timeout = 2 * time.Minute; f.obstacle == budget {
 		o.Timeout = 30 * time.Second
 	}
 }
 
 // onFleet sweeps do, which may replace the first node only once that is empty.
-func onFleet(t *testing.T, name string, blocked bool, do func(context.Context, fleet, *cycle.Manager) error) {
-	run(t, name, aFleet(blocked, do))
+func onFleet(t *testing.T, name string, obstacle obstacle, do func(context.Context, fleet, *cycle.Manager) error) {
+	run(t, name, aFleet(obstacle, do))
 }
 
-func aFleet(blocked bool, do func(context.Context, fleet, *cycle.Manager) error) func(*belaytest.Cloud) sweep.Operation {
+func aFleet(obstacle obstacle, do func(context.Context, fleet, *cycle.Manager) error) func(*belaytest.Cloud) sweep.Operation {
 	return func(cloud *belaytest.Cloud) sweep.Operation {
 		cloud.Configure(func(o *belaytest.Options) {
 			o.LaunchTime, o.TerminateTime, o.DetachTime = 5*time.Second, 5*time.Second, 5*time.Second
 		})
 		ids := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2, Tags: prod()})
 		c := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
-		f := fleet{cloud, c, ids[0], c.NodeName(ids[0]), blocked, nil}
-		c.AddWorkload(cluster.Workload{Name: "db", Node: f.node})
-		if blocked {
-			c.AddBudget(cluster.Budget{Workload: "db", MinAvailable: "1"})
-		}
+		f := fleet{cloud, c, ids[0], c.NodeName(ids[0]), obstacle, nil}
+		f.addWorkload(c.NodeName(ids[1]))
 		var undrained error
 		dying := func() bool { return cloud.Instance(f.old).State != ec2types.InstanceStateNameRunning }
 		check := func() {
@@ -91,15 +98,38 @@ func aFleet(blocked bool, do func(context.Context, fleet, *cycle.Manager) error)
 			},
 			// A node that has been replaced stays so, whatever fails afterwards.
 			Finished: func(r belay.Resource) bool {
-				return !blocked && slices.Contains([]string{f.old, f.node}, r.ID) && dying()
+				return obstacle == nothing && slices.Contains([]string{f.old, f.node}, r.ID) && dying()
 			},
 			Check: func(error) error {
+				if obstacle != nothing && dying() {
+					return errors.New("the node was terminated, though its pod could run nowhere else")
+				}
 				if nodes := len(c.Nodes()); nodes < 2 {
 					return fmt.Errorf("only %d nodes are left", nodes)
 				}
 				return undrained
 			},
 		}
+	}
+}
+
+func (f fleet) addWorkload(otherNode string) {
+	db := cluster.Workload{Name: "db", Node: f.node}
+	switch f.obstacle {
+	case nothing:
+		f.cluster.AddWorkload(db)
+	case budget:
+		// A budget that can never allow an eviction is refused before any change. This one could.
+		f.cluster.AddWorkload(db)
+		sick := cluster.Workload{Name: "db-standby", Node: otherNode, State: cluster.Unready, Edit: func(p *corev1.Pod) { p.Labels["app"] = "db" }}
+		f.cluster.AddWorkload(sick)
+		f.cluster.AddBudget(cluster.Budget{Workload: "db", MinAvailable: "1"})
+	case badImage:
+		f.cluster.EditNode(otherNode, func(n *corev1.Node) {
+			n.Spec.Taints = []corev1.Taint{{Key: "reserved", Effect: corev1.TaintEffectNoSchedule}}
+		})
+		f.cluster.AddWorkload(db)
+		f.cluster.CrashPods(cluster.Crash{})
 	}
 }
 
@@ -112,11 +142,15 @@ func crashed(p *belaytest.Process) bool {
 	}
 }
 
+// recoveryTimeout keeps the wait for a pod that never recovers to a few polls.
+const recoveryTimeout = 90 * time.Second
+
 func (f fleet) options(detach bool) func(*cycle.CycleOptions) {
 	return func(o *cycle.CycleOptions) {
 		o.Detach, o.RaiseMax, o.OnEvent = detach, true, f.onEvent
 		o.Drain = func(_ cycle.Node, d *drain.DrainOptions) { f.briefly(d) }
 		o.BatchTimeout, o.ReadyTimeout, o.UndoTimeout = 4*time.Minute, 2*time.Minute, 6*time.Minute
+		o.RecoveryTimeout = recoveryTimeout
 	}
 }
 
@@ -126,19 +160,30 @@ func TestCycle(t *testing.T) {
 			_, err := m.Cycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, f.options(detach))
 			return err
 		}
-		onFleet(t, name, false, do)
-		onFleet(t, name+" with a blocked drain", true, do)
+		onFleet(t, name, nothing, do)
+		onFleet(t, name+" with a blocked drain", budget, do)
+		onFleet(t, name+" with a bad image", badImage, do)
 	}
 
-	onFleet(t, "remove", false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
-		_, err := m.Remove(ctx, f.node, func(o *cycle.RemoveOptions) { o.Drain, o.Timeout = f.briefly, 4*time.Minute })
+	remove := func(ctx context.Context, f fleet, m *cycle.Manager) error {
+		_, err := m.Remove(ctx, f.node, func(o *cycle.RemoveOptions) {
+			o.Drain, o.Timeout, o.RecoveryTimeout = f.briefly, 4*time.Minute, recoveryTimeout
+		})
 		return err
-	})
+	}
+	onFleet(t, "remove", nothing, remove)
+	onFleet(t, "remove with nowhere to go", badImage, remove)
 }
 
 func TestCycleInSteps(t *testing.T) {
-	onFleet(t, "surge", false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
-		keyed := func(o *cycle.CycleOptions) { f.options(false)(o); o.Key = "rollout" }
+	onFleet(t, "surge", nothing, inSteps(false))
+	onFleet(t, "surge with a bad image", badImage, inSteps(false))
+	onFleet(t, "detach with a bad image", badImage, inSteps(true))
+}
+
+func inSteps(detach bool) func(context.Context, fleet, *cycle.Manager) error {
+	return func(ctx context.Context, f fleet, m *cycle.Manager) error {
+		keyed := func(o *cycle.CycleOptions) { f.options(detach)(o); o.Key = "rollout" }
 		started := false
 		err := reconcile(ctx, func(ctx context.Context) (belay.Progress, error) {
 			if started {
@@ -166,5 +211,5 @@ func TestCycleInSteps(t *testing.T) {
 			}
 		}
 		return errors.Join(errors.New("aborted"), err)
-	})
+	}
 }

@@ -43,7 +43,7 @@ func requireSameCalls(t *testing.T, arrange func(*belaytest.Cloud) sweep.Operati
 
 // A cycle has every source of jitter: the SDK's retries, polls, watches and a Lease.
 func TestScheduleReplaysExactly(t *testing.T) {
-	requireSameCalls(t, aFleet(false, func(ctx context.Context, f fleet, m *cycle.Manager) error {
+	requireSameCalls(t, aFleet(nothing, func(ctx context.Context, f fleet, m *cycle.Manager) error {
 		_, err := m.Cycle(ctx, "web", cycle.Selector{Nodes: []string{f.old}}, f.options(false))
 		return err
 	}))

@@ -83,9 +83,6 @@ func (w *world) cycleAgain(ctx context.Context) {
 }
 
 func TestEverythingAtOnceEndsRight(t *testing.T) {
-	if *alone == 0 && *seeds == 20 {
-		t.Skip("advice does not expire yet, so most seeds end with a cordon; pass -seed or -seeds")
-	}
 	from, count, log := *first, *seeds, (*slog.Logger)(nil)
 	if testing.Short() {
 		count = 2
@@ -94,7 +91,8 @@ func TestEverythingAtOnceEndsRight(t *testing.T) {
 		from, count, log = *alone, 1, slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	}
 	var tally tally
-	var wrong, named, raced, calls int
+	var wrong, calls int
+	var named, raced []uint64
 	for seed := from; seed < from+count; seed++ {
 		v, trace := soak(t, seed, &tally, log)
 		calls += len(trace)
@@ -103,12 +101,14 @@ func TestEverythingAtOnceEndsRight(t *testing.T) {
 			wrong++
 			t.Errorf("-seed %d: %s", seed, strings.Join(v.problems, "\n"))
 		case v.raced:
-			raced++
+			raced = append(raced, seed)
 		case v.named:
-			named++
+			named = append(named, seed)
 		}
 	}
-	t.Logf("%d of %d seeds ended wrong; a size was off and named in %d, and overwritten inside the race window in %d", wrong, count, named, raced)
+	t.Logf("%d of %d seeds ended wrong", wrong, count)
+	t.Logf("a size was off, and named, in %d: %v", len(named), named)
+	t.Logf("a size was overwritten inside the race window in %d: %v", len(raced), raced)
 	t.Logf("%d of %d rolls and %d of %d removals succeeded, in %d calls", tally.rolled.Load(), tally.rolls.Load(), tally.removed.Load(), tally.removals.Load(), calls)
 	if count >= 20 {
 		require.Greater(t, 2*tally.rolled.Load(), tally.rolls.Load(), "most rolls must succeed, or a world that ends right shows little")

@@ -36,6 +36,7 @@ func (p *Process) Crashed() <-chan struct{} { return p.crashed }
 // or one that matches an [Effect], which the service turns into its own kind of
 // error. After [ApplyLate], apply runs when Serve has returned.
 func (p *Process) Serve(ctx context.Context, call Call, apply func(stale time.Duration) error) error {
+	call = p.steady(call)
 	if err := p.wait(ctx, p.stagger(call)); err != nil {
 		return err
 	}

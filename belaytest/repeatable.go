@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -17,6 +18,15 @@ func (p *Process) draw(subject string) float64 {
 	hash := fnv.New64a()
 	fmt.Fprint(hash, p.cloud.gate.seed, p.serial, subject)
 	return rand.New(rand.NewPCG(hash.Sum64(), uint64(time.Now().UnixNano()))).Float64()
+}
+
+// steady returns the call as [Options.Repeatable] traces it: the name of a new
+// Kubernetes Event loses its last part, which by convention is random.
+func (p *Process) steady(call Call) Call {
+	if dot := strings.LastIndex(call.Resource, "."); dot > 0 && call.Action == "kube:create events" && p.cloud.gate.repeatable.Load() {
+		call.Resource = call.Resource[:dot]
+	}
+	return call
 }
 
 // stagger returns how long a call takes to reach the cloud. Go runs what is due at one

@@ -79,8 +79,14 @@ func (w *world) reader(p *belaytest.Process, batch int) reader {
 }
 
 func (r reader) event(e belay.Event) {
-	if left, ok := e.Detail.(belay.Leftover); ok && !dead(r.process) {
-		r.name(left.Resource)
+	if dead(r.process) {
+		return
+	}
+	switch detail := e.Detail.(type) {
+	case belay.Leftover:
+		r.name(detail.Resource)
+	case cycle.Warning: // it is in the report too
+		r.name(detail.Resource)
 	}
 }
 

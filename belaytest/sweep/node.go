@@ -12,14 +12,17 @@ import (
 )
 
 // A Node is three resources, since each is undone and named apart: its cordon, its
-// guard against scale-down and new pods, and the Node with all else that is on it.
+// guard against scale-down, and the Node with all else that is on it. The taints that a
+// cycle puts on a group's Nodes are one resource of the group.
 
-// kindOfKey says which of the three a label, annotation or taint belongs to.
+// kindOfKey says which of those a label, annotation or taint belongs to.
 func kindOfKey(key string) belay.Kind {
 	switch key {
 	case "belay/cordon", "belay/draining", corev1.LabelNodeExcludeBalancers:
 		return belay.KindCordon
-	case "belay/cycle", "belay/cycle-taint", "belay/to-be-replaced", "cluster-autoscaler.kubernetes.io/scale-down-disabled":
+	case "belay/cycle-taint", "belay/to-be-replaced":
+		return belay.KindTaint
+	case "belay/cycle", "cluster-autoscaler.kubernetes.io/scale-down-disabled":
 		return belay.KindGuard
 	}
 	return belay.KindNode
@@ -31,6 +34,23 @@ func bearer(resource belay.Resource) belay.Resource {
 		resource.Kind = belay.KindNode
 	}
 	return resource
+}
+
+// addTaint notes it if one of a group's Nodes has a cycle's taint, or that taint's mark.
+func (w world) addTaint(group string, n *corev1.Node) {
+	resource := belay.Resource{Kind: belay.KindTaint, ID: group}
+	f := w[resource]
+	if slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return kindOfKey(t.Key) == belay.KindTaint }) {
+		f.state = "tainted"
+	}
+	for key := range n.Annotations {
+		if kindOfKey(key) == belay.KindTaint {
+			f.marks = key
+		}
+	}
+	if f != (fact{}) {
+		w[resource] = f
+	}
 }
 
 // addNode adds a Node's three resources. One that the operation added has another

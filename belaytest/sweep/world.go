@@ -50,6 +50,7 @@ func (r *run) look() world {
 			dead[r.operation.Cluster.NodeName(resource.ID)] = true
 		}
 	}
+	groupOf := map[string]string{} // by Node
 	for _, i := range r.cloud.Instances() {
 		resource := belay.Resource{Kind: belay.KindInstance, ID: i.ID}
 		_, marks := split(i.Tags)
@@ -57,7 +58,9 @@ func (r *run) look() world {
 			w[resource] = fact{fmt.Sprintf("%s, group %q, %s, protected %t", i.State, i.Group, i.Lifecycle, i.Protected), marks}
 		}
 		if r.operation.Cluster != nil {
-			delete(dead, r.operation.Cluster.NodeName(i.ID))
+			node := r.operation.Cluster.NodeName(i.ID)
+			delete(dead, node)
+			groupOf[node] = i.Group
 		}
 	}
 	for _, a := range r.cloud.LifecycleActions() {
@@ -66,7 +69,7 @@ func (r *run) look() world {
 		}
 	}
 	if r.operation.Cluster != nil {
-		r.addCluster(w, dead)
+		r.addCluster(w, dead, groupOf)
 	}
 	return w
 }
@@ -83,10 +86,11 @@ func (w world) addGroup(g belaytest.Group) {
 	w[belay.Resource{Kind: belay.KindMaxSize, ID: g.Name}] = fact{state: fmt.Sprint("max ", g.Max)}
 }
 
-func (r *run) addCluster(w world, dead map[string]bool) {
+func (r *run) addCluster(w world, dead map[string]bool, groupOf map[string]string) {
 	for _, n := range r.operation.Cluster.Nodes() {
 		if !dead[n.Name] {
 			w.addNode(n, r.arranged(belay.Resource{Kind: belay.KindNode, ID: n.Name}))
+			w.addTaint(groupOf[n.Name], n)
 		}
 	}
 	for _, p := range r.operation.Cluster.Pods() {

@@ -165,6 +165,12 @@ func TestCycle(t *testing.T) {
 		onFleet(t, name+" with a bad image", badImage, do)
 	}
 
+	// The second node is still to go, so it is tainted while the first batch fails.
+	onFleet(t, "two batches with a bad image", badImage, func(ctx context.Context, f fleet, m *cycle.Manager) error {
+		_, err := m.Cycle(ctx, "web", cycle.Selector{All: true}, f.options(false))
+		return err
+	})
+
 	remove := func(ctx context.Context, f fleet, m *cycle.Manager) error {
 		_, err := m.Remove(ctx, f.node, func(o *cycle.RemoveOptions) {
 			o.Drain, o.Timeout, o.RecoveryTimeout = f.briefly, 4*time.Minute, recoveryTimeout

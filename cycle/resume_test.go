@@ -2,10 +2,12 @@ package cycle_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay/belay"
@@ -231,4 +233,37 @@ func TestStepDoesNotWaitOutAnOutageOfPods(t *testing.T) {
 		require.True(t, belay.Retryable(err), err)
 		require.NoError(t, ctx.Err())
 	})
+}
+
+// A scan finds a dead cycle by its marks, so nothing would ever clear a record that has none.
+func TestRecordThatIsAllADeadCycleLeftHoldsUpNoOther(t *testing.T) {
+	for name, c := range map[string]struct {
+		crash  belaytest.Fault
+		undoes bool
+	}{
+		"before its mark": {crash: belaytest.Crash("autoscaling:CreateOrUpdateTags")},
+		"at its end":      {crash: belaytest.CrashAfter("autoscaling:DeleteTags")},
+		"after its undo":  {crash: belaytest.CrashAfter("autoscaling:DeleteTags"), undoes: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world) {
+				w.Inject(c.crash.From(w.process))
+				_, err := w.Cycle(t.Context(), group, all, func(o *cycle.CycleOptions) {
+					o.Healthy = func(context.Context, *corev1.Node) (bool, error) {
+						if c.undoes {
+							return false, errors.New("unhealthy")
+						}
+						return true, nil
+					}
+				})
+				require.Error(t, err)
+				w.restart()
+				time.Sleep(10 * time.Minute)
+				report, err := w.Cycle(t.Context(), group, all)
+				require.NoError(t, err)
+				require.Len(t, report.Replaced, 2)
+				w.requireTidy()
+			})
+		})
+	}
 }

@@ -85,9 +85,24 @@ func (r *Roll) findOrPlan(ctx context.Context, req Request) error {
 	case r.journal.live():
 		return r.journal.available()
 	case r.call.unfinished():
-		return errclass.Conflict("an earlier cycle of the group is %s: resume it or undo it", r.journal.state().State)
+		if err := r.replaceable(ctx); err != nil {
+			return err
+		}
 	}
 	return r.planner.plan(ctx, req)
+}
+
+// replaceable refuses to replace an unfinished record, unless it is all that a dead roll has
+// left. The group's mark comes before every other change and goes after them, so a roll
+// without one has nothing to take back, and no scan would ever lead a janitor to it.
+func (r *Roll) replaceable(ctx context.Context) error {
+	c, state := r.call, r.journal.state().State
+	if state == belay.MarkAbandoned && (c.Phase == phaseUndoing || (c.Batch == nil && c.Max == nil)) {
+		if s, err := r.reader.group(ctx); err != nil || ReadGroupMark(s.Group).State == belay.MarkNone {
+			return err
+		}
+	}
+	return errclass.Conflict("an earlier cycle of the group is %s: resume it or undo it", state)
 }
 
 // resumable refuses a recorded roll that the caller can't carry on.

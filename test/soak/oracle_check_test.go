@@ -63,14 +63,16 @@ func TestOracleSeesEachWayToEndWrong(t *testing.T) {
 }
 
 func TestOracleExcusesOnlyASizeThatWasNamedOrRaced(t *testing.T) {
-	named := func(desired int32) func(*testing.T, *world) {
+	named := func(desired int32, reason string) func(*testing.T, *world) {
 		return func(t *testing.T, w *world) {
 			setDesired(t, w, desired)
-			w.oracle.listener(1)(belay.Resource{Kind: belay.KindCapacity, ID: "web"})
+			w.oracle.listener(1)(belay.Resource{Kind: belay.KindCapacity, ID: "web"}, reason)
 		}
 	}
-	require.Equal(t, verdict{named: true}, judged(t, named(4)))
-	require.NotEmpty(t, judged(t, named(5)).problems, "it named one batch of one")
+	require.Equal(t, verdict{named: true}, judged(t, named(4, "it may be raised")))
+	require.NotEmpty(t, judged(t, named(5, "it may be raised")).problems, "it named one batch of one")
+	require.Equal(t, verdict{named: true}, judged(t, named(5, "it stays 2 higher")))
+	require.NotEmpty(t, judged(t, named(6, "it stays 2 higher")).problems)
 
 	overwritten := func(after time.Duration) func(*testing.T, *world) {
 		return func(t *testing.T, w *world) {

@@ -3,7 +3,9 @@ package soak
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -38,7 +40,7 @@ type oracle struct {
 type size struct {
 	wanted  int // by the autoscaler and the users
 	changes []change
-	// named is how far off the operations have said that it may be: a batch for each that did.
+	// named is how far off the operations have said that it may be.
 	named    int
 	maxNamed bool
 	// AWS has no compare-and-set, so a change inside the race window is overwritten
@@ -114,20 +116,28 @@ func (o *oracle) overwritten(group string) {
 	s.changes = nil
 }
 
-// listener returns a function to call with each leftover that one operation names.
-func (o *oracle) listener(batch int) func(belay.Resource) {
-	heard := map[belay.Resource]bool{}
-	return func(left belay.Resource) {
+// higher finds the amount in a leftover's reason, such as "the desired size stays 3 higher".
+var higher = regexp.MustCompile(`(\d+) higher`)
+
+// listener returns a function to call with each leftover that one operation names. It
+// may leave a size off by the amount that it states or, if it states none, by one batch.
+func (o *oracle) listener(batch int) func(left belay.Resource, reason string) {
+	heard := map[string]int{}
+	return func(left belay.Resource, reason string) {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		switch s := o.sizes[left.ID]; {
-		case s == nil || heard[left]:
+		case s == nil:
 		case left.Kind == belay.KindCapacity:
-			s.named += batch
+			amount := batch
+			if stated := higher.FindStringSubmatch(reason); stated != nil {
+				amount, _ = strconv.Atoi(stated[1])
+			}
+			more := max(amount-heard[left.ID], 0)
+			s.named, heard[left.ID] = s.named+more, heard[left.ID]+more
 		case left.Kind == belay.KindMaxSize:
 			s.maxNamed = true
 		}
-		heard[left] = true
 	}
 }
 

@@ -71,7 +71,7 @@ func (w *world) cycles(p *belaytest.Process, name string) *cycle.Manager {
 // reader passes on to the oracle what one operation names, while its process lives to say it.
 type reader struct {
 	process *belaytest.Process
-	name    func(belay.Resource)
+	name    func(left belay.Resource, reason string)
 }
 
 func (w *world) reader(p *belaytest.Process, batch int) reader {
@@ -84,9 +84,9 @@ func (r reader) event(e belay.Event) {
 	}
 	switch detail := e.Detail.(type) {
 	case belay.Leftover:
-		r.name(detail.Resource)
+		r.name(detail.Resource, fmt.Sprint(detail.Reason))
 	case cycle.Warning: // it is in the report too
-		r.name(detail.Resource)
+		r.name(detail.Resource, detail.Message)
 	}
 }
 

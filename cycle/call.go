@@ -18,7 +18,7 @@ import (
 	"github.com/belay/belay/internal/observe"
 )
 
-// call is one call about one group: the engine's roll, with Nodes as its workload and a Lease as its store.
+// call is one call about one group: the engine's roll, with Nodes as its hosts and a Lease as its store.
 type call struct {
 	manager *Manager
 	group   string
@@ -34,8 +34,8 @@ type call struct {
 	warnings []Warning
 }
 
-// workload is the cluster's side of a roll.
-type workload struct {
+// nodeCluster is the Nodes' side of a roll.
+type nodeCluster struct {
 	*nodes
 	*drains
 	guards
@@ -54,7 +54,7 @@ func (m *Manager) begin(ctx context.Context, name, group string, opts []func(*Cy
 	c.nodes, c.drains = &nodes{call: c}, &drains{call: c, evicted: evictions{last: map[string]eviction{}}}
 	c.roll = engine.New(engine.Config{
 		GroupName: c.group, AutoScaling: m.groups, EC2: m.instances, Scaler: m.scaler, Op: c.op,
-		Store: newStore(m.cluster, m.namespace, c.group), Workload: workload{c.nodes, c.drains, guards{c}, pods{c}},
+		Store: newStore(m.cluster, m.namespace, c.group), Cluster: nodeCluster{c.nodes, c.drains, guards{c}, pods{c}},
 		PollInterval: m.interval, BatchTimeout: o.BatchTimeout, ReadyTimeout: o.ReadyTimeout, UndoTimeout: o.UndoTimeout, ExpireAfter: o.ExpireAfter,
 		CallerKey: o.Key, Stop: o.Stop, KeepOnFailure: o.KeepOnFailure, DryRun: o.DryRun,
 		Recovery:    recoveryLimits(o.RecoveryTimeout, m.interval),

@@ -23,7 +23,7 @@ type drains struct {
 	evicted evictions
 }
 
-func (d *drains) key() string { return "cycle " + d.roll.Claim().Attempt }
+func (d *drains) key() string { return "cycle " + d.roll.Stamp().Attempt }
 
 // ours reports whether the Node, which may be nil, carries the mark of our cordon.
 func (d *drains) ours(node *corev1.Node) bool {
@@ -35,7 +35,7 @@ func (d *drains) ours(node *corev1.Node) bool {
 func (d *drains) pinned(m *engine.Member, asked drain.DrainOptions) func(*drain.DrainOptions) {
 	return func(o *drain.DrainOptions) {
 		*o = asked
-		o.UID, o.ProviderID, o.Key, o.ExpireAfter = "", m.ProviderID, d.key(), d.roll.Claim().Lasts
+		o.UID, o.ProviderID, o.Key, o.ExpireAfter = "", m.ProviderID, d.key(), d.roll.Stamp().Lasts
 		// A termination handler may have doomed the node, and its cordon is as good as ours.
 		o.Doomed = drain.ReadMark(d.nodes.last[m.InstanceID]).Doomed
 		o.DryRun, o.KeepOnFailure = false, false
@@ -96,7 +96,7 @@ func (d *drains) plan(ctx context.Context, members []*engine.Member) ([]drain.Re
 func (d *drains) Cordon(ctx context.Context, m *engine.Member) error {
 	node := d.nodes.last[m.InstanceID]
 	found := drain.ReadMark(node)
-	if node == nil || found.Doomed || (d.ours(node) && (!found.Cordoned || !d.roll.Claim().Due(found.Mark))) {
+	if node == nil || found.Doomed || (d.ours(node) && (!found.Cordoned || !d.roll.Stamp().Due(found.Mark))) {
 		return nil
 	}
 	err := request.Graceful(ctx, func(ctx context.Context) error {
@@ -130,8 +130,8 @@ func (d *drains) Drain(ctx context.Context, m *engine.Member) (engine.Drained, e
 		return engine.Drained{}, nil
 	}
 	cordoned := drain.ReadMark(d.nodes.last[m.InstanceID]).Since
-	if asked.Timeout > 0 && !cordoned.IsZero() && min(time.Since(cordoned), time.Since(d.roll.Claim().Since)) > asked.Timeout {
-		return engine.Drained{}, errclass.TimedOut(asked.Timeout, fmt.Sprintf("waiting for %s to drain: %s", m, blockers), nil)
+	if asked.Timeout > 0 && !cordoned.IsZero() && min(time.Since(cordoned), time.Since(d.roll.Stamp().Since)) > asked.Timeout {
+		return engine.Drained{}, errclass.FinalTimeout(asked.Timeout, fmt.Sprintf("waiting for %s to drain: %s", m, blockers), nil)
 	}
 	return engine.Drained{Remaining: blockers.String(), Stopping: onlyStopping(blockers)}, nil
 }

@@ -33,7 +33,7 @@ func (c *call) post(ctx context.Context, node *corev1.Node, e nodeEvent) {
 	}
 	id, _ := asg.ParseProviderID(node.Spec.ProviderID)
 	err := kubeevent.Event{
-		Node: kubenode.RefTo(node), Instance: id, Key: c.roll.Claim().Attempt,
+		Node: kubenode.RefTo(node), Instance: id, Key: c.roll.Stamp().Attempt,
 		Reason: e.reason, Message: fmt.Sprintf(e.message, c.group), Warning: e.warning,
 	}.Post(ctx, c.manager.cluster)
 	if err != nil && (!errors.Is(err, belay.ErrDenied) || !c.manager.noEvents.Swap(true)) {

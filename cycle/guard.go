@@ -74,9 +74,9 @@ func unguarded(node *corev1.Node) *string {
 
 func (g guards) Guard(ctx context.Context, m *engine.Member, old bool) error {
 	c := g.call
-	node, claim := c.nodes.last[m.InstanceID], c.roll.Claim()
-	if found := guardMark(node); !guarded(node) || (found.Attempt == claim.Attempt && claim.Due(found.Mark)) {
-		stored := claim.HostMark()
+	node, stamp := c.nodes.last[m.InstanceID], c.roll.Stamp()
+	if found := guardMark(node); !guarded(node) || (found.Attempt == stamp.Attempt && stamp.Due(found.Mark)) {
+		stored := stamp.HostMark()
 		if was := unguarded(node); was != nil {
 			stored = stored.With(fieldWas, hex.EncodeToString([]byte(*was)[:min(len(*was), wasLimit)]))
 		}
@@ -95,10 +95,10 @@ func (g guards) Guard(ctx context.Context, m *engine.Member, old bool) error {
 }
 
 func (g guards) Unguard(ctx context.Context, m *engine.Member) (found bool, err error) {
-	claim := g.call.roll.Claim()
-	ours := func(node *corev1.Node) bool { return node != nil && guardMark(node).Attempt == claim.Attempt }
+	stamp := g.call.roll.Stamp()
+	ours := func(node *corev1.Node) bool { return node != nil && guardMark(node).Attempt == stamp.Attempt }
 	node := g.call.nodes.last[m.InstanceID]
-	if claim.Undoing || m.Draining || !ours(node) { // only a live read shows that there is nothing to remove
+	if stamp.Undoing || m.Draining || !ours(node) { // only a live read shows that there is nothing to remove
 		node, err = kubenode.Find(ctx, g.call.manager.cluster, refOf(m))
 	}
 	if !ours(node) {
@@ -114,7 +114,7 @@ func (g guards) Steer(ctx context.Context, m *engine.Member, away bool) error {
 	taints := slices.DeleteFunc(append([]corev1.Taint{}, node.Spec.Taints...), func(t corev1.Taint) bool { return t.Key == TaintKey })
 	patch := kubenode.Patch{Taints: taints, Annotations: map[string]*string{taintMarkKey: nil}}
 	if away {
-		text := g.call.roll.Claim().HostMark().String()
+		text := g.call.roll.Stamp().HostMark().String()
 		patch.Taints, patch.Annotations[taintMarkKey] = append(taints, corev1.Taint{Key: TaintKey, Effect: corev1.TaintEffectPreferNoSchedule}), &text
 	}
 	return g.patch(ctx, node, patch)

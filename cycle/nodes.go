@@ -36,7 +36,7 @@ func (n *nodes) Read(ctx context.Context, members []*engine.Member, all bool) (e
 	}
 	var found []*corev1.Node
 	var err error
-	if live := c.roll.Claim().Undoing; all {
+	if live := c.roll.Stamp().Undoing; all {
 		found, err = c.view.allNodes(ctx, live)
 	} else {
 		found, err = engine.Each(members, func(m *engine.Member) (*corev1.Node, error) { return c.view.node(ctx, refOf(m), live) })

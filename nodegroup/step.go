@@ -116,7 +116,7 @@ func (c step) progress(ctx context.Context) (CreateProgress, error) {
 // retries once limit has passed, and then names the group, as it does if asked to.
 func (c step) failed(ctx context.Context, err error, limit time.Duration, name bool) error {
 	if belay.Retryable(err) && ctx.Err() == nil && c.past(limit) {
-		err, name = errclass.TimedOut(limit, "", err), true
+		err, name = errclass.FinalTimeout(limit, "", err), true
 	}
 	if !name && !c.inDoubt {
 		return err

@@ -45,8 +45,8 @@ func (c *call) emit(ctx context.Context, events ...belay.Event) {
 	}
 }
 
-// next is the answer of a stage that has nothing to wait for.
-func next(err error) (belay.Progress, error) { return belay.Progress{Done: err == nil}, err }
+// doneUnless is the answer of a stage that has nothing to wait for: it is done, or it has failed.
+func doneUnless(err error) (belay.Progress, error) { return belay.Progress{Done: err == nil}, err }
 
 // again is the answer of a stage that has changed something, and needs a fresh snapshot.
 func (c *call) again(err error) (belay.Progress, error) {

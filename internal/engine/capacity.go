@@ -37,7 +37,7 @@ func (c *capacity) add(ctx context.Context, s *Snapshot) (belay.Progress, error)
 		return c.awaitResize(ctx)
 	}
 	if b.want(min(b.Wanted, b.needed())); b.Wanted == 0 {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	return c.raise(ctx, s)
 }
@@ -48,7 +48,7 @@ func (c *capacity) holdOvershoot(ctx context.Context, s *Snapshot) (belay.Progre
 	b, g := c.Batch, s.Group
 	over := min(g.Capacity()-g.Desired, units(filter(b.New, s.counted)))
 	if !b.weighted() || !shrinking(g) || g.Desired < b.Desired+b.Added || (!c.RaiseMax && g.Desired+over > g.Max) || slices.ContainsFunc(b.Old, (*Member).retired) {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	b.want(over)
 	return c.raise(ctx, s)
@@ -76,7 +76,7 @@ func (c *capacity) raise(ctx context.Context, s *Snapshot) (belay.Progress, erro
 			c.emit(ctx, c.unprovenWarning())
 		}
 	case len(belay.Leftovers(err)) > 0: // it may have been applied, which a later snapshot will show
-		return next(errclass.Transient(CauseOf(err)))
+		return doneUnless(errclass.Transient(CauseOf(err)))
 	default:
 		b.raised(0, false)
 	}
@@ -108,13 +108,13 @@ func (c *capacity) giveBack(ctx context.Context, s *Snapshot) (belay.Progress, e
 	case b.resizing():
 		return c.awaitResize(ctx)
 	case b.Added <= 0:
-		return next(nil)
+		return doneUnless(nil)
 	case b.Unproven:
-		return next(errUnproven)
+		return doneUnless(errUnproven)
 	}
 	s, err := c.reader.allHosts(ctx, s)
 	if err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 
 	owed, overshoot := b.owed(s), max(s.Group.Capacity()-s.Group.Desired, 0)
@@ -126,7 +126,7 @@ func (c *capacity) giveBack(ctx context.Context, s *Snapshot) (belay.Progress, e
 		return c.wait(ctx, "AWS to show the capacity that was added")
 	case owed <= 0:
 		c.emit(ctx, c.takenBackWarning(b.writeOff())...)
-		return next(nil)
+		return doneUnless(nil)
 	case len(heavy) > 0 && heavy[0].Units > 1 && (c.RaiseMax || s.Group.Desired+heavy[0].Units-owed <= s.Group.Max):
 		// Its termination lowers the size by its whole weight. It covers the difference, so this launches nothing.
 		b.want(heavy[0].Units - owed)
@@ -134,14 +134,14 @@ func (c *capacity) giveBack(ctx context.Context, s *Snapshot) (belay.Progress, e
 	case s.Group.Unlaunched() > 0:
 		return c.giveUp(ctx, s, min(owed, s.Group.Unlaunched()))
 	}
-	return next(errNoSpare)
+	return doneUnless(errNoSpare)
 }
 
 // giveUp makes one try at dropping capacity that never launched.
 func (c *capacity) giveUp(ctx context.Context, s *Snapshot, units int) (belay.Progress, error) {
 	kept := fmt.Errorf("%w: %d of the desired size never launched", errNoSpare, s.Group.Unlaunched())
 	if c.KeepUnlaunched {
-		return next(kept)
+		return doneUnless(kept)
 	}
 	c.Batch.lower(s.Group, units)
 	changed := c.Changed
@@ -167,7 +167,7 @@ func (c *capacity) giveUp(ctx context.Context, s *Snapshot, units int) (belay.Pr
 	if !belay.Retryable(err) {
 		err = fmt.Errorf("%w: %w", kept, err)
 	}
-	return next(err)
+	return doneUnless(err)
 }
 
 // giveBackSurplus gives back what was added for old members that were lost before their turn.
@@ -176,7 +176,7 @@ func (c *capacity) giveBackSurplus(ctx context.Context, s *Snapshot) (belay.Prog
 	if errors.Is(err, errUnproven) || errors.Is(err, errNoSpare) || errors.Is(err, ErrRefused) || errors.Is(err, recovery.ErrFailed) {
 		c.Op.Warn(ctx, fmt.Sprintf("the desired size stays %d higher", c.Batch.Added), err)
 		c.Surplus += c.Batch.writeOff()
-		return next(nil)
+		return doneUnless(nil)
 	}
 	return progress, err
 }
@@ -196,7 +196,7 @@ func (c *capacity) undo() undo.Plan {
 		Resource: c.resource(belay.KindCapacity), Remedy: ShowCommand(c.GroupName),
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			if limit := c.UndoTimeout / 3; b.Added > 0 && time.Since(c.Since) > limit {
-				return next(errclass.TimedOut(limit, c.awaited, nil))
+				return doneUnless(errclass.FinalTimeout(limit, c.awaited, nil))
 			}
 			return giveBack(ctx)
 		},

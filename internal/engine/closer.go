@@ -34,7 +34,7 @@ func (c *closer) finish(ctx context.Context, s *Snapshot) (belay.Progress, error
 
 	if len(c.Todo) > 0 {
 		if err := c.holdMarks(ctx); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		stopped := errclass.Final(c.withProgress(ErrStopped), context.Canceled)
 		return c.close(ctx, phaseHeld, &belay.Error{Op: c.Op.String(), Cause: stopped, Left: append(c.sizesLeft(), c.kept(belay.KindGroup, ErrStopped))})
@@ -43,7 +43,7 @@ func (c *closer) finish(ctx context.Context, s *Snapshot) (belay.Progress, error
 		c.Op.Left(ctx, left)
 	}
 	if err := c.marker.untagGroup(ctx); err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	return c.close(ctx, phaseDone, c.finalError())
 }
@@ -74,10 +74,10 @@ func (c *closer) close(ctx context.Context, last phase, outcome error) (belay.Pr
 	}
 	c.closing = func(ctx context.Context) (belay.Progress, error) {
 		if err := c.journal.release(ctx, note); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		c.Phase = last
-		return next(outcome)
+		return doneUnless(outcome)
 	}
 	return c.closing(ctx)
 }
@@ -133,7 +133,7 @@ func (c *closer) leave(cause, reason error) error {
 			add(instance(c.GroupName, m.InstanceID), "it may be detached", attachCommand(c.GroupName, m.InstanceID))
 		}
 		if m.Name != "" && m.Fate != fateRemoved {
-			remedies := c.Workload.Remedies(m.Name)
+			remedies := c.Cluster.Remedies(m.Name)
 			add(belay.Resource{Kind: belay.KindNode, ID: m.Name}, "it is part of the batch", remedies.Describe)
 			add(belay.Resource{Kind: belay.KindGuard, ID: m.Name}, "it may be guarded", remedies.Unguard)
 			if m.Draining {

@@ -70,7 +70,7 @@ type Config struct {
 	EC2         EC2API
 	Scaler      *asg.Scaler
 	Store       Store
-	Workload    Workload
+	Cluster     Cluster
 	Op          *observe.Op
 
 	// The rest are as in package cycle's options.

@@ -31,7 +31,7 @@ func (*detacher) wanted([]*Member) int { return 0 }
 func (d *detacher) vacate(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	inside := filter(d.Batch.Old, func(m *Member) bool { return m.alive() && !m.Out })
 	if len(inside) == 0 {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	if slices.ContainsFunc(inside, func(m *Member) bool { return m.Sent != "" || !s.inService(m) }) {
 		return d.wait(ctx, "AWS to show whether %v are detached", ids(inside))
@@ -41,7 +41,7 @@ func (d *detacher) vacate(ctx context.Context, s *Snapshot) (belay.Progress, err
 		return progress, err
 	}
 	if err := d.marker.tagInstances(ctx, inside); err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	for chunk := range slices.Chunk(inside, detachesPerCall) {
 		in := &autoscaling.DetachInstancesInput{AutoScalingGroupName: &d.GroupName, InstanceIds: ids(chunk), ShouldDecrementDesiredCapacity: aws.Bool(false)}
@@ -50,7 +50,7 @@ func (d *detacher) vacate(ctx context.Context, s *Snapshot) (belay.Progress, err
 			return alike(chunk, outcome), err
 		})
 		if err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 	}
 	return d.again(nil)
@@ -67,7 +67,7 @@ func (d *detacher) terminate(ctx context.Context, m *Member) error {
 
 func (d *detacher) readmit(ctx context.Context, s *Snapshot, m *Member) (belay.Progress, error) {
 	if !m.Tagged {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	if progress, err := d.attach(ctx, s, m); err != nil || !progress.Done {
 		return progress, err
@@ -99,7 +99,7 @@ func (d *detacher) attach(ctx context.Context, s *Snapshot, m *Member) (belay.Pr
 	case m.Sent != "":
 		return d.wait(ctx, "AWS to show what came of the request to %s %s", m.Sent, m)
 	case !m.alive() || !m.Out:
-		return next(nil)
+		return doneUnless(nil)
 	case listed:
 		return d.wait(ctx, "%s to finish detaching", m)
 	}
@@ -107,7 +107,7 @@ func (d *detacher) attach(ctx context.Context, s *Snapshot, m *Member) (belay.Pr
 		return progress, err
 	}
 	in := &autoscaling.AttachInstancesInput{AutoScalingGroupName: &d.GroupName, InstanceIds: []string{m.InstanceID}}
-	return next(d.journal.send(ctx, changeAttach, []*Member{m}, func(ctx context.Context) (outcomes, error) {
+	return doneUnless(d.journal.send(ctx, changeAttach, []*Member{m}, func(ctx context.Context) (outcomes, error) {
 		_, outcome, err := awsreq.Once(ctx, "autoscaling:AttachInstances", d.AutoScaling.AttachInstances, in, noRetries)
 		return outcomes{m.InstanceID: outcome}, err
 	}))
@@ -121,10 +121,10 @@ func (d *detacher) confirmBack() (plan undo.Plan) {
 			Resource: resource, Remedy: remedy.Command("aws", "autoscaling", "describe-auto-scaling-instances", "--instance-ids", m.InstanceID),
 			Do: func(ctx context.Context) (belay.Progress, error) {
 				if m.Out || m.Sent != "" || !m.alive() { // the mark stays, for whoever finds the instance
-					return next(undo.ErrNothing)
+					return doneUnless(undo.ErrNothing)
 				}
 				if err := d.found(resource, m.Tagged); err != nil || !m.Tagged {
-					return next(err)
+					return doneUnless(err)
 				}
 				return await(ctx)
 			},
@@ -138,7 +138,7 @@ func (d *detacher) confirmBack() (plan undo.Plan) {
 func (d *detacher) awaitAttached(ctx context.Context, s *Snapshot, m *Member) (belay.Progress, error) {
 	switch {
 	case !m.alive():
-		return next(undo.ErrNothing)
+		return doneUnless(undo.ErrNothing)
 	case !s.inService(m):
 		return d.wait(ctx, "%s to be in service", m)
 	case s.listed[m.InstanceID].Protected != m.Protected:
@@ -147,8 +147,8 @@ func (d *detacher) awaitAttached(ctx context.Context, s *Snapshot, m *Member) (b
 			set = d.Scaler.Protect
 		}
 		if _, err := set(ctx, d.GroupName, []string{m.InstanceID}); err != nil {
-			return next(CauseOf(err))
+			return doneUnless(CauseOf(err))
 		}
 	}
-	return next(d.marker.untagInstance(ctx, m))
+	return doneUnless(d.marker.untagInstance(ctx, m))
 }

@@ -21,11 +21,11 @@ func (h *hostMarks) guard(ctx context.Context, s *Snapshot) (belay.Progress, err
 	members := filter(h.Batch.members(), func(m *Member) bool { return m.alive() && s.hasHost(m) })
 	if slices.ContainsFunc(members, func(m *Member) bool { return !s.host(m).Guarded }) {
 		if err := h.journal.commit(ctx); err != nil { // whoever has removed our guard may have taken the roll over
-			return next(err)
+			return doneUnless(err)
 		}
 	}
-	return next(All(ctx, members, func(ctx context.Context, m *Member) error {
-		return h.Workload.Guard(ctx, m, slices.Contains(h.Batch.Old, m))
+	return doneUnless(All(ctx, members, func(ctx context.Context, m *Member) error {
+		return h.Cluster.Guard(ctx, m, slices.Contains(h.Batch.Old, m))
 	}))
 }
 
@@ -37,17 +37,17 @@ func (h *hostMarks) skipClaimed(strategy strategy) action {
 				return progress, err
 			}
 			if err := h.drop(ctx, m); err != nil {
-				return next(err)
+				return doneUnless(err)
 			}
 			h.emit(ctx, h.skip(m.Node, claimed))
 		}
-		return next(nil)
+		return doneUnless(nil)
 	}
 }
 
 // drop takes an old member, which has not been cordoned or detached, out of the batch.
 func (h *hostMarks) drop(ctx context.Context, m *Member) error {
-	_, err := h.Workload.Unguard(ctx, m)
+	_, err := h.Cluster.Unguard(ctx, m)
 	if err == nil {
 		h.Batch.Old = filter(h.Batch.Old, func(other *Member) bool { return other != m })
 	}
@@ -56,12 +56,12 @@ func (h *hostMarks) drop(ctx context.Context, m *Member) error {
 
 // release takes our marks off every host of the batch that stays.
 func (h *hostMarks) release(ctx context.Context, s *Snapshot) (belay.Progress, error) {
-	return next(All(ctx, filter(h.Batch.members(), (*Member).stays), func(ctx context.Context, m *Member) (err error) {
+	return doneUnless(All(ctx, filter(h.Batch.members(), (*Member).stays), func(ctx context.Context, m *Member) (err error) {
 		if m.Draining || !s.hasHost(m) || s.host(m).Cordoned {
-			_, err = h.Workload.Uncordon(ctx, m, s.doomed(m))
+			_, err = h.Cluster.Uncordon(ctx, m, s.lostAndLeaving(m))
 		}
 		if err == nil {
-			_, err = h.Workload.Unguard(ctx, m)
+			_, err = h.Cluster.Unguard(ctx, m)
 		}
 		return err
 	}))
@@ -79,12 +79,12 @@ func (h *hostMarks) uncordonNew() undo.Plan {
 // uncordon uncordons each member or, if we have terminated it, forgets its host.
 func (h *hostMarks) uncordon(members []*Member) (plan undo.Plan) {
 	for _, m := range members {
-		remedies := h.Workload.Remedies(m.Name)
+		remedies := h.Cluster.Remedies(m.Name)
 		forget := h.reader.onFreshGroup(func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 			return h.remover.forget(ctx, s, []*Member{m})
 		})
 		lift := h.lift(cordonOf(m), m, func(ctx context.Context) (bool, error) {
-			return h.Workload.Uncordon(ctx, m, h.reader.last.doomed(m))
+			return h.Cluster.Uncordon(ctx, m, h.reader.last.lostAndLeaving(m))
 		})
 		plan = append(plan, undo.Step{
 			Resource: cordonOf(m), Remedy: remedies.Describe,
@@ -113,8 +113,8 @@ func (h *hostMarks) unguard() (plan undo.Plan) {
 	for _, m := range filter(h.Batch.members(), (*Member).stays) {
 		guard := belay.Resource{Kind: belay.KindGuard, ID: m.Name}
 		plan = append(plan, undo.Step{
-			Resource: guard, Remedy: h.Workload.Remedies(m.Name).Unguard,
-			Do: h.lift(guard, m, func(ctx context.Context) (bool, error) { return h.Workload.Unguard(ctx, m) }),
+			Resource: guard, Remedy: h.Cluster.Remedies(m.Name).Unguard,
+			Do: h.lift(guard, m, func(ctx context.Context) (bool, error) { return h.Cluster.Unguard(ctx, m) }),
 		})
 	}
 	return plan

@@ -18,8 +18,8 @@ import (
 	"github.com/belay/belay/internal/request/awsreq"
 )
 
-// Claim is what a roll's marks should say now, on hosts as well as in AWS.
-type Claim struct {
+// Stamp is what a roll's marks should say now, on hosts as well as in AWS.
+type Stamp struct {
 	Group, Attempt string
 	// Lasts is how long a mark lasts. It is zero while the roll is held.
 	Lasts time.Duration
@@ -28,18 +28,18 @@ type Claim struct {
 	Undoing bool
 }
 
-func (c *call) claim() Claim {
+func (c *call) stamp() Stamp {
 	if c.Record == nil {
-		return Claim{Group: c.GroupName, Lasts: c.ExpireAfter}
+		return Stamp{Group: c.GroupName, Lasts: c.ExpireAfter}
 	}
-	claim := Claim{c.GroupName, c.Attempt, c.ExpireAfter, c.Since, c.Phase == phaseUndoing}
+	stamp := Stamp{c.GroupName, c.Attempt, c.ExpireAfter, c.Since, c.Phase == phaseUndoing}
 	if c.Phase == phaseHeld {
-		claim.Lasts = 0
+		stamp.Lasts = 0
 	}
-	return claim
+	return stamp
 }
 
-func (c Claim) mark() mark.Mark {
+func (c Stamp) mark() mark.Mark {
 	m := mark.Mark{Op: Op, Attempt: c.Attempt}
 	if c.Lasts == 0 {
 		return m
@@ -48,10 +48,10 @@ func (c Claim) mark() mark.Mark {
 }
 
 // HostMark returns the mark to write on a host.
-func (c Claim) HostMark() mark.Mark { return c.mark().With(fieldGroup, mark.Digest(c.Group)) }
+func (c Stamp) HostMark() mark.Mark { return c.mark().With(fieldGroup, mark.Digest(c.Group)) }
 
 // Due reports whether a mark of the roll's should be written again.
-func (c Claim) Due(m belay.Mark) bool {
+func (c Stamp) Due(m belay.Mark) bool {
 	if c.Lasts == 0 {
 		return m.State != belay.MarkHeld
 	}
@@ -69,9 +69,9 @@ type marker struct {
 // renew writes the marks, if they are due.
 func (k *marker) renew(ctx context.Context, _ *Snapshot) (belay.Progress, error) {
 	if k.Phase != phaseHeld && !k.due(k.Marked) {
-		return next(nil)
+		return doneUnless(nil)
 	}
-	deadline := k.claim().mark().Deadline
+	deadline := k.stamp().mark().Deadline
 	err := k.tagGroup(ctx)
 	if err == nil {
 		err = k.tagInstances(ctx, filter(k.Batch.members(), func(m *Member) bool { return m.Tagged && m.alive() }))
@@ -79,11 +79,11 @@ func (k *marker) renew(ctx context.Context, _ *Snapshot) (belay.Progress, error)
 	if err == nil {
 		k.Marked = deadline
 	}
-	return next(err)
+	return doneUnless(err)
 }
 
 func (k *marker) tagGroup(ctx context.Context) error {
-	m := k.claim().mark()
+	m := k.stamp().mark()
 	if k.Max != nil {
 		m = m.With(fieldMax, strconv.Itoa(k.Max.From)).With(fieldRaised, strconv.Itoa(k.Max.To))
 	}
@@ -120,7 +120,7 @@ func (k *marker) tagInstances(ctx context.Context, members []*Member) error {
 		if len(same) == 0 {
 			continue
 		}
-		stored, untagged := k.claim().mark(), filter(same, func(m *Member) bool { return !m.Tagged })
+		stored, untagged := k.stamp().mark(), filter(same, func(m *Member) bool { return !m.Tagged })
 		if protected {
 			stored = stored.With(fieldProtected, "true")
 		}

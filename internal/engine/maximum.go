@@ -40,9 +40,9 @@ func (x *maximum) makeRoom(ctx context.Context, s *Snapshot, more int) (belay.Pr
 	raise := &maxRaise{From: live, Prior: live, To: s.Group.Desired + more}
 	switch {
 	case raise.To <= live:
-		return next(nil)
+		return doneUnless(nil)
 	case !x.RaiseMax:
-		return next(errclass.Conflict("%s", full(s.Group, more)))
+		return doneUnless(errclass.Conflict("%s", full(s.Group, more)))
 	case x.Max != nil && (live == x.Max.To || live == x.Max.Prior || s.recent(x.Changed)):
 		raise.From, raise.To = x.Max.From, max(raise.To, x.Max.To)
 	}
@@ -50,13 +50,13 @@ func (x *maximum) makeRoom(ctx context.Context, s *Snapshot, more int) (belay.Pr
 	x.Max = raise
 	if err := x.marker.tagGroup(ctx); err != nil {
 		x.Max = earlier
-		return next(err)
+		return doneUnless(err)
 	}
 	x.Changed = time.Now()
 	switch err := x.set(ctx, live, raise.To); {
 	case errors.Is(err, belay.ErrDenied):
 		x.Max = earlier
-		return next(err)
+		return doneUnless(err)
 	case err == nil && earlier != nil && earlier.To == raise.To: // the reads may lag for a while yet
 		return x.wait(ctx, "AWS to show the raised maximum")
 	default:
@@ -68,7 +68,7 @@ func (x *maximum) makeRoom(ctx context.Context, s *Snapshot, more int) (belay.Pr
 // AWS would lower a desired size that does not, and terminate whatever it chose.
 func (x *maximum) restore(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	if x.Max == nil {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	live := s.Group.Max
 	ours := live != x.Max.From && (live == x.Max.To || live == x.Max.Prior)
@@ -77,14 +77,14 @@ func (x *maximum) restore(ctx context.Context, s *Snapshot) (belay.Progress, err
 	case s.recent(x.Changed) && (!ours || !fits || x.Batch.adding()):
 		return x.wait(ctx, "AWS to show the group's sizes")
 	case ours && !fits:
-		return next(x.inUse())
+		return doneUnless(x.inUse())
 	case ours:
 		if err := x.set(ctx, live, x.Max.From); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 	}
 	x.Max = nil
-	return next(nil)
+	return doneUnless(nil)
 }
 
 func (x *maximum) inUse() error { return fmt.Errorf("%w, %d", errMaxInUse, x.Max.From) }

@@ -20,7 +20,7 @@ type Request struct {
 	Input string
 	// Choose returns the instances to replace. The snapshot has every host.
 	Choose func(context.Context, *Snapshot) ([]asg.Instance, error)
-	// Check refuses a plan that the workload can't carry out. It is given every old member, by batch.
+	// Check refuses a plan that the cluster can't carry out. It is given every old member, by batch.
 	Check func(context.Context, *Snapshot, [][]*Member) error
 	// Last returns the name of a host that is to go after all the others, or "".
 	Last func(context.Context) (string, error)
@@ -88,7 +88,7 @@ func (p *planner) plan(ctx context.Context, req Request) error {
 	if m := members[len(members)-1]; m.Name == last {
 		p.Last = m.InstanceID
 	}
-	if err := p.Workload.Validate(p.Todo); err != nil {
+	if err := p.Cluster.Validate(p.Todo); err != nil {
 		return err
 	}
 	batches := inBatches(members, p.BatchSize, p.Last != "")
@@ -135,7 +135,7 @@ func (p *planner) beginBatch(ctx context.Context, s *Snapshot) (belay.Progress, 
 	}
 	s, err := p.reader.allHosts(ctx, s)
 	if err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	b := &Batch{Began: time.Now(), account: account{Desired: s.Group.Desired}, Overshoot: overshoot(s.Group)}
 	for len(b.Old) < min(p.BatchSize, len(p.Todo)) {
@@ -150,13 +150,13 @@ func (p *planner) beginBatch(ctx context.Context, s *Snapshot) (belay.Progress, 
 		}
 		if !p.RaiseMax && b.Desired+units(b.Old)+m.Units > s.Group.Max {
 			if len(b.Old) == 0 {
-				return next(errclass.Conflict("%s", full(s.Group, m.Units)))
+				return doneUnless(errclass.Conflict("%s", full(s.Group, m.Units)))
 			}
 			break
 		}
 		b.Old = append(b.Old, m)
 	}
-	if err := p.Workload.DryRun(ctx, b.Old); err != nil || len(b.Old) == 0 {
+	if err := p.Cluster.DryRun(ctx, b.Old); err != nil || len(b.Old) == 0 {
 		return p.again(err)
 	}
 

@@ -75,7 +75,7 @@ func (r *reader) hosts(ctx context.Context, s *Snapshot, all bool) (*Snapshot, e
 	if r.Record != nil {
 		batch = r.Batch
 	}
-	hosts, err := r.Workload.Read(ctx, filter(batch.members(), func(m *Member) bool { return m.Name != "" && m.alive() }), all)
+	hosts, err := r.Cluster.Read(ctx, filter(batch.members(), func(m *Member) bool { return m.Name != "" && m.alive() }), all)
 	if err != nil {
 		return nil, err
 	}

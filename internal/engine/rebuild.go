@@ -39,7 +39,7 @@ func (r *reader) rebuild(ctx context.Context, allowed func(belay.MarkState) erro
 		return nil, err
 	}
 	r.Record = &Record{Version: recordVersion, Group: r.GroupName, Attempt: found.Attempt, BatchSize: 1, Phase: phaseUndoing}
-	if s, err = r.allHosts(ctx, s); err != nil { // only now can the workload tell which cordons are the roll's
+	if s, err = r.allHosts(ctx, s); err != nil { // only now can the cluster tell which cordons are the roll's
 		return nil, err
 	}
 	return r.restoreBatch(s), nil

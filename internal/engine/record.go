@@ -100,8 +100,8 @@ func (r *Record) counts() (done, total int) {
 
 func (r *Record) unfinished() bool { return r != nil && r.Phase != phaseDone }
 
-// resume sets a roll running, and its time limits afresh.
-func (r *Record) resume() {
+// startClocks sets a roll running, and its time limits afresh.
+func (r *Record) startClocks() {
 	r.Phase, r.Since, r.Earlier.Since = phaseRunning, time.Now(), time.Time{}
 	if r.Batch != nil {
 		r.Batch.Waiting, r.Batch.Moved.Since, r.Batch.MovedBack.Since = time.Time{}, time.Time{}, time.Time{}

@@ -60,16 +60,16 @@ func (r *remover) removeSpares(ctx context.Context, s *Snapshot, spares []*Membe
 // remove is one pass of taking members out: cordon, drain, await the workloads that moved, terminate.
 func (r *remover) remove(ctx context.Context, s *Snapshot, members []*Member, moved *recovery.Wait) (belay.Progress, error) {
 	if err := r.cordon(ctx, s, members, moved); err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	drained, awaited, err := r.drain(ctx, members)
 	if err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	short, err := r.workloads.judge(ctx, moved, members, len(drained) > 0)
 	switch {
 	case err != nil:
-		return next(err)
+		return doneUnless(err)
 	case short != "" && awaited != "":
 		return r.wait(ctx, "%s; and %s", awaited, short)
 	case short != "":
@@ -78,7 +78,7 @@ func (r *remover) remove(ctx context.Context, s *Snapshot, members []*Member, mo
 	var cleared []*Member
 	for _, m := range drained {
 		if passed, err := r.gate(ctx, m); err != nil {
-			return next(err)
+			return doneUnless(err)
 		} else if passed {
 			cleared = append(cleared, m)
 		} else {
@@ -95,7 +95,7 @@ func (r *remover) remove(ctx context.Context, s *Snapshot, members []*Member, mo
 // so that no work moves to another of them.
 func (r *remover) cordon(ctx context.Context, s *Snapshot, members []*Member, moved *recovery.Wait) error {
 	if fresh := filter(members, func(m *Member) bool { return m.Name != "" && !m.Draining }); len(fresh) > 0 {
-		baseline, err := r.Workload.Baseline(ctx, fresh)
+		baseline, err := r.Cluster.Baseline(ctx, fresh)
 		if err != nil {
 			return err
 		}
@@ -111,13 +111,13 @@ func (r *remover) cordon(ctx context.Context, s *Snapshot, members []*Member, mo
 	if err := record(ctx); err != nil {
 		return err
 	}
-	return All(ctx, members, r.Workload.Cordon)
+	return All(ctx, members, r.Cluster.Cordon)
 }
 
 // drain returns the members that are drained, and what the first of the others waits for.
 // It returns none while work is only stopping, since that work may yet fail to start elsewhere.
 func (r *remover) drain(ctx context.Context, members []*Member) (drained []*Member, awaited string, err error) {
-	states, err := Each(members, func(m *Member) (Drained, error) { return r.Workload.Drain(ctx, m) })
+	states, err := Each(members, func(m *Member) (Drained, error) { return r.Cluster.Drain(ctx, m) })
 	for i, m := range members {
 		if states[i].Remaining == "" {
 			drained = append(drained, m)
@@ -135,12 +135,12 @@ func (r *remover) gate(ctx context.Context, m *Member) (bool, error) {
 	if !slices.Contains(r.Batch.Old, m) {
 		return true, nil
 	}
-	return r.Workload.MayTerminate(ctx, m)
+	return r.Cluster.MayTerminate(ctx, m)
 }
 
 // terminate terminates those of the members that live reads still show cordoned and empty.
 func (r *remover) terminate(ctx context.Context, s *Snapshot, members []*Member) error {
-	empty, err := Each(members, func(m *Member) (bool, error) { return r.Workload.Empty(ctx, m) })
+	empty, err := Each(members, func(m *Member) (bool, error) { return r.Cluster.Empty(ctx, m) })
 	if err != nil {
 		return err
 	}
@@ -204,7 +204,7 @@ func (r *remover) forget(ctx context.Context, s *Snapshot, members []*Member) (b
 	forgotten, err := Each(going, func(m *Member) (bool, error) {
 		switch {
 		case !m.Dead || s.off(m):
-			return r.Workload.Forget(ctx, m)
+			return r.Cluster.Forget(ctx, m)
 		case s.at.Sub(m.At) < ShutdownWithin:
 			return false, nil
 		}
@@ -224,5 +224,5 @@ func (r *remover) forget(ctx context.Context, s *Snapshot, members []*Member) (b
 		}
 		return progress, nil
 	}
-	return next(err)
+	return doneUnless(err)
 }

@@ -32,7 +32,7 @@ func (r replacements) await(ctx context.Context, s *Snapshot) (belay.Progress, e
 	ready, reasons, err := r.ready(ctx, s, coming)
 	if err != nil || ready >= needed || len(b.current()) == 0 {
 		b.Waiting, b.Short = time.Time{}, time.Time{}
-		return next(err)
+		return doneUnless(err)
 	}
 	if b.Waiting.IsZero() {
 		b.Waiting = s.at
@@ -54,13 +54,13 @@ func (r replacements) await(ctx context.Context, s *Snapshot) (belay.Progress, e
 	var failures error
 	if units(coming) < needed && s.Group.Unlaunched() > 0 {
 		if failures, err = r.launchFailures(ctx); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 	}
 
 	progress, _ := r.wait(ctx, "replacements: %d of %d ready%s", ready, needed, strings.Join(reasons[:min(len(reasons), 3)], ""))
 	if time.Since(b.Waiting) > r.ReadyTimeout {
-		return next(errclass.TimedOut(r.ReadyTimeout, r.awaited, failures))
+		return doneUnless(errclass.FinalTimeout(r.ReadyTimeout, r.awaited, failures))
 	}
 	return progress, nil
 }
@@ -77,7 +77,7 @@ func (r replacements) ready(ctx context.Context, s *Snapshot, coming []*Member) 
 		case !s.serving(m):
 			whyNot = "is not Ready and schedulable"
 		case !m.Healthy:
-			if whyNot, err = r.Workload.Ready(ctx, m, r.Batch.Old); err != nil {
+			if whyNot, err = r.Cluster.Ready(ctx, m, r.Batch.Old); err != nil {
 				return 0, nil, err
 			}
 			m.Healthy = whyNot == ""

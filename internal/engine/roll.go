@@ -51,8 +51,8 @@ func New(config Config) *Roll {
 	return r
 }
 
-// Claim returns what the roll's marks should say now.
-func (r *Roll) Claim() Claim { return r.call.claim() }
+// Stamp returns what the roll's marks should say now.
+func (r *Roll) Stamp() Stamp { return r.call.stamp() }
 
 // Run starts a roll, or carries on the caller's own, and blocks until it is done or undone.
 func (r *Roll) Run(ctx context.Context, req Request) error {
@@ -115,7 +115,7 @@ func (r *Roll) resumable() error {
 	case c.Phase == phaseUndoing:
 		return errclass.Conflict("the group's cycle is partly undone: finish undoing it")
 	default:
-		return cmp.Or(r.journal.available(), c.Workload.Validate(slices.Concat(c.Batch.current(), c.Todo)))
+		return cmp.Or(r.journal.available(), c.Cluster.Validate(slices.Concat(c.Batch.current(), c.Todo)))
 	}
 }
 
@@ -125,7 +125,7 @@ func (r *Roll) run(ctx context.Context) error {
 	if !c.unfinished() || c.DryRun {
 		return nil
 	}
-	c.resume()
+	c.startClocks()
 	var locked request.Outcome
 	err := c.retry(ctx, func(ctx context.Context) error {
 		err := r.journal.commit(ctx)

@@ -99,7 +99,7 @@ func (r *Roll) advance(ctx context.Context) (belay.Progress, error) {
 		}
 	}
 	if !r.journal.released && ctx.Err() == nil && time.Since(c.Since) > c.BatchTimeout && (err == nil || belay.Retryable(err)) {
-		err = errclass.TimedOut(c.BatchTimeout, c.awaited, err)
+		err = errclass.FinalTimeout(c.BatchTimeout, c.awaited, err)
 	}
 	return progress, err
 }

@@ -109,8 +109,8 @@ func (s *Snapshot) off(m *Member) bool {
 	return !listed
 }
 
-// doomed reports whether the member is on its way down by somebody else's doing.
-func (s *Snapshot) doomed(m *Member) bool {
+// lostAndLeaving reports whether the member is on its way down by somebody else's doing.
+func (s *Snapshot) lostAndLeaving(m *Member) bool {
 	return m.Fate == fateLost && s.listed[m.InstanceID].Leaving() && s.shuttingDown(m)
 }
 

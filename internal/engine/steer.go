@@ -31,11 +31,11 @@ type steerer struct {
 // steer is done once every host that is still to go is steered.
 func (t *steerer) steer(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	if t.NoSteering || t.Steering == steeringDone || len(t.Todo) == 0 {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	s, err := t.reader.allHosts(ctx, s)
 	if err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	var members []*Member
 	for _, n := range t.Todo {
@@ -45,7 +45,7 @@ func (t *steerer) steer(ctx context.Context, s *Snapshot) (belay.Progress, error
 	}
 	t.Steering = steeringBegun
 	if err := t.set(ctx, members, true); err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	if len(members) <= steersPerPass {
 		t.Steering = steeringDone
@@ -56,11 +56,11 @@ func (t *steerer) steer(ctx context.Context, s *Snapshot) (belay.Progress, error
 // stop is done once no host is steered.
 func (t *steerer) stop(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	if t.Steering == "" {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	s, err := t.reader.allHosts(ctx, s)
 	if err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	var members []*Member
 	for _, id := range slices.Sorted(maps.Keys(s.Hosts.ByInstance)) {
@@ -73,7 +73,7 @@ func (t *steerer) stop(ctx context.Context, s *Snapshot) (belay.Progress, error)
 		return t.again(err)
 	}
 	t.Steering = ""
-	return next(nil)
+	return doneUnless(nil)
 }
 
 func (t *steerer) set(ctx context.Context, members []*Member, away bool) error {
@@ -83,7 +83,7 @@ func (t *steerer) set(ctx context.Context, members []*Member, away bool) error {
 	if err := t.journal.commit(ctx); err != nil {
 		return err
 	}
-	return All(ctx, members[:min(len(members), steersPerPass)], func(ctx context.Context, m *Member) error { return t.Workload.Steer(ctx, m, away) })
+	return All(ctx, members[:min(len(members), steersPerPass)], func(ctx context.Context, m *Member) error { return t.Cluster.Steer(ctx, m, away) })
 }
 
 func (t *steerer) undo() undo.Plan {
@@ -92,7 +92,7 @@ func (t *steerer) undo() undo.Plan {
 		Resource: taint, Remedy: t.unsteerCommand(),
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			if err := t.found(taint, t.Steering != ""); err != nil {
-				return next(err)
+				return doneUnless(err)
 			}
 			return t.stop(ctx, t.reader.last)
 		},
@@ -108,5 +108,5 @@ func (c *call) unsteerCommand() string {
 	for _, n := range c.Skipped {
 		hosts = append(hosts, n.Name)
 	}
-	return c.Workload.Remedies(slices.DeleteFunc(hosts, func(name string) bool { return name == "" })...).Unsteer
+	return c.Cluster.Remedies(slices.DeleteFunc(hosts, func(name string) bool { return name == "" })...).Unsteer
 }

@@ -11,7 +11,7 @@ import (
 // Start is the step that plans a roll and records it, or finds the caller's own.
 func (r *Roll) Start(ctx context.Context, req Request) (belay.Progress, error) {
 	if err := r.findOrPlan(ctx, req); err != nil || !r.call.unfinished() || r.call.DryRun {
-		return next(err)
+		return doneUnless(err)
 	}
 	return r.call.again(r.journal.save(ctx))
 }
@@ -20,16 +20,16 @@ func (r *Roll) Start(ctx context.Context, req Request) (belay.Progress, error) {
 func (r *Roll) Check(ctx context.Context) (belay.Progress, error) {
 	c := r.call
 	if err := r.openOwn(ctx); err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	if err := r.resumable(); err != nil || !c.unfinished() {
-		return next(err)
+		return doneUnless(err)
 	}
 	if c.DryRun {
 		return c.again(nil)
 	}
 	if c.Phase == phaseHeld {
-		c.resume()
+		c.startClocks()
 	}
 	progress, err := r.advance(ctx)
 	if err != nil && !r.journal.released {
@@ -42,17 +42,17 @@ func (r *Roll) Check(ctx context.Context) (belay.Progress, error) {
 func (r *Roll) Abort(ctx context.Context) (belay.Progress, error) {
 	c := r.call
 	if err := r.openOwn(ctx); err != nil || !c.unfinished() || c.DryRun {
-		return next(err)
+		return doneUnless(err)
 	}
 	if c.Phase != phaseUndoing || !r.journal.live() {
 		c.beginUndo()
 	}
 	if err := r.journal.commit(ctx); err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	progress, err := r.undoer.try(ctx, errCalledOff())
 	if progress.Done {
-		return next(unlessClean(err))
+		return doneUnless(unlessClean(err))
 	}
 	return progress, err
 }

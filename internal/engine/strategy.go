@@ -33,8 +33,10 @@ func (r *Roll) strategy() strategy {
 type surge struct{}
 
 func (surge) wanted(old []*Member) int                                  { return units(old) }
-func (surge) vacate(context.Context, *Snapshot) (belay.Progress, error) { return next(nil) }
+func (surge) vacate(context.Context, *Snapshot) (belay.Progress, error) { return doneUnless(nil) }
 func (surge) putBack() undo.Plan                                        { return nil }
 func (surge) confirmBack() undo.Plan                                    { return nil }
 
-func (surge) readmit(context.Context, *Snapshot, *Member) (belay.Progress, error) { return next(nil) }
+func (surge) readmit(context.Context, *Snapshot, *Member) (belay.Progress, error) {
+	return doneUnless(nil)
+}

@@ -148,18 +148,18 @@ func (r *Record) found(change belay.Resource, now bool) error {
 }
 
 // onFreshGroup returns an undo that acts on a fresh read of the group. It reads no
-// hosts, so that an outage of the workload keeps no instance detached.
+// hosts, so that an outage of the cluster keeps no instance detached.
 func (r *reader) onFreshGroup(do action) undoFunc {
 	return func(ctx context.Context) (belay.Progress, error) {
 		if err := r.journal.save(ctx); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		s, err := r.group(ctx)
 		if errors.Is(err, belay.ErrNotFound) {
 			err = fmt.Errorf("%w: %w", errGroupGone, err)
 		}
 		if err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		return do(ctx, s)
 	}
@@ -171,11 +171,11 @@ var errGroupGone = errors.New("the group has been deleted")
 func (r *reader) undoSize(kind belay.Kind, raised func() bool, do action) undoFunc {
 	return func(ctx context.Context) (belay.Progress, error) {
 		if err := r.found(r.resource(kind), raised()); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		progress, err := r.onFreshGroup(do)(ctx)
 		if errors.Is(err, errGroupGone) { // and its sizes with it
-			return next(undo.ErrNothing)
+			return doneUnless(undo.ErrNothing)
 		}
 		return progress, err
 	}

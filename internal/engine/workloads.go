@@ -23,9 +23,9 @@ func (w workloads) judge(ctx context.Context, moved *recovery.Wait, draining []*
 	if len(moved.Baseline) == 0 {
 		return "", nil
 	}
-	health, err := w.Workload.Health(ctx, moved.Baseline, draining, false)
+	health, err := w.Cluster.Health(ctx, moved.Baseline, draining, false)
 	if err == nil && len(health.Short) == 0 && confirm && !health.Live {
-		health, err = w.Workload.Health(ctx, moved.Baseline, draining, true)
+		health, err = w.Cluster.Health(ctx, moved.Baseline, draining, true)
 	}
 	if err != nil {
 		return "", err
@@ -49,7 +49,7 @@ func Awaited(moved *recovery.Wait, health recovery.Health, limits recovery.Limit
 func (w workloads) awaitMoved(ctx context.Context, _ *Snapshot) (belay.Progress, error) {
 	awaited, err := w.judge(ctx, &w.Batch.Moved, nil, false)
 	if err != nil || awaited == "" {
-		return next(err)
+		return doneUnless(err)
 	}
 	return w.wait(ctx, "%s", awaited)
 }
@@ -58,18 +58,18 @@ func (w workloads) awaitMoved(ctx context.Context, _ *Snapshot) (belay.Progress,
 // would take them for broken beforehand, and so go on to move their other replicas.
 func (w workloads) confirmEarlier(ctx context.Context, _ *Snapshot) (belay.Progress, error) {
 	if len(w.Earlier.Baseline) == 0 {
-		return next(nil)
+		return doneUnless(nil)
 	}
-	health, err := w.Workload.Health(ctx, w.Earlier.Baseline, nil, false)
+	health, err := w.Cluster.Health(ctx, w.Earlier.Baseline, nil, false)
 	if err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	awaited, err := Awaited(&w.Earlier, health.Unhealthy(), w.Recovery, nil)
 	if awaited == "" {
 		w.Earlier = recovery.Wait{}
 	}
 	if err != nil || awaited == "" {
-		return next(err)
+		return doneUnless(err)
 	}
 	return w.wait(ctx, "the last batch's %s", awaited)
 }
@@ -84,9 +84,9 @@ func (w workloads) awaitReturn() undo.Plan {
 		if err := w.journal.save(ctx); err != nil {
 			return recovery.Health{}, err
 		}
-		return w.Workload.Health(ctx, baseline, nil, true)
+		return w.Cluster.Health(ctx, baseline, nil, true)
 	}
-	return baseline.AwaitReturn(w.Op, w.PollInterval, read, w.Workload.ShowWork)
+	return baseline.AwaitReturn(w.Op, w.PollInterval, read, w.Cluster.ShowWork)
 }
 
 // evacuate moves work back from replacements that the undo has to keep, where it is unhealthy there.
@@ -96,7 +96,7 @@ func (h *hostMarks) evacuate() undo.Plan {
 		return nil
 	}
 	move := h.reader.onFreshGroup(func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
-		health, err := h.Workload.Health(ctx, b.Moved.Baseline, nil, true)
+		health, err := h.Cluster.Health(ctx, b.Moved.Baseline, nil, true)
 		bad := filter(b.New, func(m *Member) bool {
 			return m.stays() && slices.ContainsFunc(health.Short, func(s recovery.Shortfall) bool { return slices.Contains(s.Hosts, m.Name) })
 		})
@@ -104,13 +104,13 @@ func (h *hostMarks) evacuate() undo.Plan {
 			s, err = h.reader.batchHosts(ctx, s)
 		}
 		if err != nil || len(bad) == 0 {
-			return next(err)
+			return doneUnless(err)
 		}
 		if err := h.remover.cordon(ctx, s, bad, &b.MovedBack); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		if _, _, err := h.remover.drain(ctx, bad); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		return h.wait(ctx, "unhealthy work to leave %v", ids(bad))
 	})

@@ -27,7 +27,7 @@ type zones struct {
 func (z *zones) match(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	b := z.Batch
 	if z.IgnoreZones || slices.ContainsFunc(b.Old, func(m *Member) bool { return m.retired() || m.Sent != "" }) {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	if progress, err := z.remover.forget(ctx, s, b.New); err != nil || !progress.Done {
 		return progress, err
@@ -42,7 +42,7 @@ func (z *zones) match(ctx context.Context, s *Snapshot) (belay.Progress, error) 
 		b.want(-extra)
 		return z.again(nil)
 	case units(balance.coming) < b.awaited():
-		return next(nil) // the next stage waits for them
+		return doneUnless(nil) // the next stage waits for them
 	}
 
 	if out, in := balance.swap(z.Todo, z.Last); out != nil {
@@ -51,7 +51,7 @@ func (z *zones) match(ctx context.Context, s *Snapshot) (belay.Progress, error) 
 	surplus := balance.surplus(min(extra, units(balance.coming)-b.awaited(), b.room(s.Group)))
 	for _, m := range balance.uncovered(surplus) {
 		if moves, err := z.mayMove(ctx, balance, surplus, m); err != nil {
-			return next(err)
+			return doneUnless(err)
 		} else if !moves {
 			return z.cover(ctx, s, balance, m)
 		}
@@ -68,7 +68,7 @@ func (z *zones) setAside(ctx context.Context, s *Snapshot, balance balance, surp
 	if open := filter(surplus, s.open); len(open) > 0 {
 		return z.again(z.remover.cordon(ctx, s, open, &z.Batch.MovedBack))
 	}
-	return next(nil)
+	return doneUnless(nil)
 }
 
 // swap puts an old member back among those still to go, and takes another in its place.
@@ -92,7 +92,7 @@ func (z *zones) member(ctx context.Context, s *Snapshot, index int) (*Member, er
 		return nil, err
 	}
 	m := s.member(z.Todo[index])
-	return m, z.Workload.DryRun(ctx, []*Member{m})
+	return m, z.Cluster.DryRun(ctx, []*Member{m})
 }
 
 // absorb takes more old members into a batch whose replacements weigh more than it asked
@@ -100,12 +100,12 @@ func (z *zones) member(ctx context.Context, s *Snapshot, index int) (*Member, er
 func (z *zones) absorb(ctx context.Context, s *Snapshot) (belay.Progress, error) {
 	b := z.Batch
 	if !b.weighted() || slices.ContainsFunc(b.Old, (*Member).begun) {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	balance := b.balance(s)
 	in := balance.covered(z.Todo, z.Last, min(units(balance.coming)+b.Overshoot-b.needed(), s.Group.Capacity()-s.Group.Desired))
 	if in < 0 {
-		return next(nil)
+		return doneUnless(nil)
 	}
 	m, err := z.member(ctx, s, in)
 	if err == nil {
@@ -126,11 +126,11 @@ func (z *zones) cover(ctx context.Context, s *Snapshot, balance balance, m *Memb
 	switch {
 	case s.Group.Unlaunched() > 0 || (s.Group.Desired < b.Desired+b.Added && s.recent(z.Changed)):
 		if _, err := (replacements{z.call}).launchFailures(ctx); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		return z.wait(ctx, "a replacement in %s", zone)
 	case balance.passedOver(m), b.Relaunches >= relaunchesPerZone*len(balance.now):
-		return next(errclass.Conflict("AWS launches no replacement for %s in its zone, %s", m, zone))
+		return doneUnless(errclass.Conflict("AWS launches no replacement for %s in its zone, %s", m, zone))
 	case z.RaiseMax || s.Group.Desired+reserved+m.Units <= s.Group.Max:
 		b.Relaunches++
 		b.want(m.Units)
@@ -142,12 +142,12 @@ func (z *zones) cover(ctx context.Context, s *Snapshot, balance balance, m *Memb
 		return z.remove(ctx, s, []*Member{misplaced})
 	case len(balance.old) > 1 && !m.Draining && !m.Tagged:
 		if err := z.hosts.drop(ctx, m); err != nil {
-			return next(err)
+			return doneUnless(err)
 		}
 		b.Relaunches, z.Todo = b.Relaunches+1, slices.Insert(z.Todo, 0, m.Node)
 		return z.again(nil)
 	}
-	return next(errclass.Conflict("a replacement for %s in its zone, %s, takes more launches, but %s", m, zone, full(s.Group, m.Units)))
+	return doneUnless(errclass.Conflict("a replacement for %s in its zone, %s, takes more launches, but %s", m, zone, full(s.Group, m.Units)))
 }
 
 // mayMove reports whether a member can be replaced in a zone that was empty. A group with
@@ -159,7 +159,7 @@ func (z *zones) mayMove(ctx context.Context, balance balance, surplus []*Member,
 	if m.Draining { // it was allowed before
 		return true, nil
 	}
-	tied, err := z.Workload.TiedToZone(ctx, m)
+	tied, err := z.Cluster.TiedToZone(ctx, m)
 	return !tied, err
 }
 
@@ -167,7 +167,7 @@ func (z *zones) mayMove(ctx context.Context, balance balance, surplus []*Member,
 func (z *zones) remove(ctx context.Context, s *Snapshot, surplus []*Member) (belay.Progress, error) {
 	s, err := z.reader.allHosts(ctx, s)
 	if err != nil {
-		return next(err)
+		return doneUnless(err)
 	}
 	if slices.ContainsFunc(surplus, func(m *Member) bool { return z.Batch.unidentified(s, m) }) {
 		return z.wait(ctx, "%v to join, so that they can be drained", ids(surplus))

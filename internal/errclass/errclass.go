@@ -84,9 +84,9 @@ func Stopped(ctx context.Context, last error) error {
 	return New(text, true, wraps...)
 }
 
-// TimedOut reports an option's time limit that has passed, with what was awaited and the
+// FinalTimeout reports an option's time limit that has passed, with what was awaited and the
 // last real error, if any. It is final, since asking again would find the same.
-func TimedOut(limit time.Duration, awaited string, last error) error {
+func FinalTimeout(limit time.Duration, awaited string, last error) error {
 	text := "timed out after " + limit.String()
 	if awaited != "" {
 		text += ", " + awaited

@@ -54,7 +54,7 @@ func (p Plan) Try(ctx context.Context, op *observe.Op, began time.Time, timeout 
 			failed.Undone = append(failed.Undone, p[:i].undone(results)...)
 			return belay.Progress{RetryAfter: progress.RetryAfter}, err
 		case pending:
-			err = errclass.TimedOut(timeout, "", err)
+			err = errclass.FinalTimeout(timeout, "", err)
 		}
 		results[i] = err
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/belay/belay/internal/recovery"
 )
 
-// Workload is what runs on the instances. Its methods don't wait, can be repeated, and
+// Cluster is the system that puts work on the instances. Its methods don't wait, can be repeated, and
 // go by the last Read. Those about one member may be called for several at once.
-type Workload interface {
+type Cluster interface {
 	// Read reads the members' hosts, or with all every host that there is.
 	Read(ctx context.Context, members []*Member, all bool) (Hosts, error)
 	// Validate refuses options that are wrong for one of the nodes. It makes no request.
@@ -69,7 +69,7 @@ type Drained struct {
 // Remedies is the shell commands that deal with a host by hand.
 type Remedies struct{ Describe, Unguard, Unsteer, Forget string }
 
-// Host is an instance as its workload knows it, such as a Node.
+// Host is an instance as its cluster knows it, such as a Node.
 type Host struct {
 	Name string
 	// ProviderID pins the host, since a new instance can inherit its name.
@@ -89,7 +89,7 @@ type Host struct {
 	Mark    Mark
 }
 
-// Hosts is one read of a workload.
+// Hosts is one read of the cluster.
 type Hosts struct {
 	ByInstance map[string]Host
 	// Unidentified is when the newest host appeared that names no instance.

@@ -143,10 +143,10 @@ func Leftovers(err error) []Leftover {
 }
 
 // Retryable reports whether the same call is safe to make again and may then
-// succeed: after throttling, a server error, a lost connection, a timeout or a
-// cancellation. It is false for an error that belay knows nothing of, such as
-// the caller's own, unless that has a method RetryableError() bool, as in the
-// AWS SDK. The outermost error with that method decides.
+// succeed: after throttling, a server error, a lost connection, a cancellation,
+// or a timeout that a new call starts afresh. It is false for an error that belay
+// knows nothing of, such as the caller's own, unless that has a method
+// RetryableError() bool, as in the AWS SDK. The outermost error with that method decides.
 func Retryable(err error) bool {
 	var r interface{ RetryableError() bool }
 	return errors.As(err, &r) && r.RetryableError()

@@ -158,6 +158,7 @@ func drainError(err error) error {
 	return err
 }
 
+// Uncordon lifts our cordon or, if the instance is going down, turns it into a doomed node's.
 func (d *drains) Uncordon(ctx context.Context, m *engine.Member, doomed bool) (found bool, err error) {
 	node, err := kubenode.Find(ctx, d.manager.cluster, refOf(m))
 	if !d.ours(node) {

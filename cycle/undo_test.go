@@ -230,3 +230,29 @@ func TestStaleReadDoesNotHideADetachFromUndo(t *testing.T) {
 		require.Equal(t, w.old, w.survivors())
 	}, func(o *belaytest.Options) { o.ReadLag = 50 * time.Second })
 }
+
+func TestShortUndoStillGivesBackAReplacementThatNeverJoined(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		_, err := w.Cycle(t.Context(), group, all, once(belay.StepWait, func() { w.cluster.KeepOut(w.Group(group).Instances[1]) }),
+			func(o *cycle.CycleOptions) { o.UndoTimeout = 3 * time.Minute })
+		require.Empty(t, belay.Leftovers(err))
+		w.requireTidy()
+	})
+}
+
+func TestCapacityThatAnOutageKeptCanBeRecovered(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err := w.Cycle(ctx, group, all, once(belay.StepWait, func() {
+			time.AfterFunc(6*time.Minute, w.Inject(belaytest.Fail("autoscaling:DescribeAutoScalingGroups")))
+			cancel()
+		}))
+		left := belay.Leftovers(err)[0]
+		require.Equal(t, belay.LeftFailed, left.State)
+		require.ErrorContains(t, left.Reason, "DescribeAutoScalingGroups")
+		time.Sleep(time.Minute)
+		_, err = w.Recover(t.Context(), group)
+		require.NoError(t, err)
+		w.requireTidy()
+	})
+}

@@ -15,8 +15,8 @@ import (
 
 // call is what the parts of a [Roll] share: the configuration, the record, and the way to report.
 type call struct {
-	Config
-	*Record // nil if the group has no roll
+	Config  // which only this call goes by
+	*Record // which is stored, and is nil if the group has no roll
 
 	// stepwise is true if the call makes one try, and the next may be another process's.
 	stepwise bool
@@ -35,6 +35,10 @@ func instance(group, id string) belay.Resource {
 // kept names something of the group's that stays on purpose.
 func (c *call) kept(kind belay.Kind, reason error) belay.Leftover {
 	return belay.Leftover{Resource: c.resource(kind), State: belay.LeftKept, Reason: reason, Remedy: ShowCommand(c.GroupName)}
+}
+
+func (c *call) beginUndo() {
+	c.Phase, c.Since, c.Undoing, c.awaited = phaseUndoing, time.Now(), nil, ""
 }
 
 // emit reports steps with the roll's counts.

@@ -192,18 +192,24 @@ func (c *capacity) surplus() []belay.Leftover {
 func (c *capacity) undo() undo.Plan {
 	b := c.Batch
 	giveBack := c.reader.undoSize(belay.KindCapacity, b.adding, c.giveBack)
+	var outage error // of the last try
 	return undo.Plan{{
 		Resource: c.resource(belay.KindCapacity), Remedy: ShowCommand(c.GroupName),
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			if limit := c.UndoTimeout / 3; b.Added > 0 && time.Since(c.Since) > limit {
-				return doneUnless(errclass.FinalTimeout(limit, c.awaited, nil))
+				return doneUnless(errclass.FinalTimeout(limit, c.awaited, outage))
 			}
-			return giveBack(ctx)
+			progress, err := giveBack(ctx)
+			if outage = nil; belay.Retryable(err) && !errors.Is(err, belay.ErrConflict) {
+				outage = err
+			}
+			return progress, err
 		},
 		Explain: func(left *belay.Leftover) {
 			switch {
 			case b.Unproven || b.resizing():
 				left.State = belay.LeftUnknown
+			case outage != nil: // it stays failed, so that a later undo tries again
 			case errors.Is(left.Reason, errNoSpare), errors.Is(left.Reason, belay.ErrTimeout), errors.Is(left.Reason, ErrRefused):
 				left.State = belay.LeftKept
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/belay/belay"
+	"github.com/belay/belay/internal/recovery"
 	"github.com/belay/belay/internal/undo"
 )
 
@@ -72,8 +73,9 @@ func (m *Member) stays() bool { return m.Name != "" && !m.retired() }
 
 func (h *hostMarks) uncordonOld() undo.Plan { return h.uncordon(h.Batch.Old) }
 
-func (h *hostMarks) uncordonNew() undo.Plan {
-	return h.uncordon(filter(h.Batch.New, func(m *Member) bool { return m.Name != "" || m.terminating() }))
+// releaseNew puts the replacements that were not given back in service, without the work that they break.
+func (h *hostMarks) releaseNew() undo.Plan {
+	return append(h.evacuate(), h.uncordon(filter(h.Batch.New, func(m *Member) bool { return m.Name != "" || m.terminating() }))...)
 }
 
 // uncordon uncordons each member or, if we have terminated it, forgets its host.
@@ -136,4 +138,33 @@ func (h *hostMarks) lift(change belay.Resource, m *Member, do func(context.Conte
 		}
 		return err
 	})
+}
+
+// evacuate moves work back from replacements that the undo has to keep, where it is unhealthy there.
+func (h *hostMarks) evacuate() undo.Plan {
+	b := h.Batch
+	if len(b.Moved.Baseline) == 0 || !slices.ContainsFunc(b.Old, (*Member).alive) || !slices.ContainsFunc(b.New, (*Member).stays) {
+		return nil
+	}
+	move := h.reader.onFreshGroup(func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
+		health, err := h.Cluster.Health(ctx, b.Moved.Baseline, nil, true)
+		bad := filter(b.New, func(m *Member) bool {
+			return m.stays() && slices.ContainsFunc(health.Short, func(s recovery.Shortfall) bool { return slices.Contains(s.Hosts, m.Name) })
+		})
+		if err == nil && len(bad) > 0 {
+			s, err = h.reader.batchHosts(ctx, s)
+		}
+		if err != nil || len(bad) == 0 {
+			return doneUnless(err)
+		}
+		if err := h.remover.cordon(ctx, s, bad, &b.MovedBack); err != nil {
+			return doneUnless(err)
+		}
+		if _, _, err := h.remover.drain(ctx, bad); err != nil {
+			return doneUnless(err)
+		}
+		return h.wait(ctx, "unhealthy work to leave %v", ids(bad))
+	})
+	// It takes nothing back itself, and awaitReturn names whatever it fails to move.
+	return undo.Plan{{Resource: h.resource(belay.KindWorkload), Do: move, BestEffort: true}}
 }

@@ -108,8 +108,6 @@ func (r *Record) startClocks() {
 	}
 }
 
-func (r *Record) beginUndo() { r.Phase, r.Since, r.Undoing = phaseUndoing, time.Now(), nil }
-
 // skip passes over a chosen instance, and returns the event that says so.
 func (r *Record) skip(n Node, reason string) belay.Event {
 	n.Message = reason

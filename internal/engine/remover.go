@@ -48,7 +48,7 @@ func (r *remover) removeOld(ctx context.Context, s *Snapshot) (belay.Progress, e
 
 // removeSpares takes replacements out again.
 func (r *remover) removeSpares(ctx context.Context, s *Snapshot, spares []*Member) (belay.Progress, error) {
-	if slices.ContainsFunc(spares, func(m *Member) bool { return s.joining(m, r.Since) }) {
+	if slices.ContainsFunc(spares, func(m *Member) bool { return r.joining(s, m) }) {
 		return r.wait(ctx, "a replacement to join, so that it can be drained")
 	}
 	if i := slices.IndexFunc(spares, func(m *Member) bool { return s.host(m).Claimed }); i >= 0 {

@@ -132,13 +132,19 @@ func (r *Roll) run(ctx context.Context) error {
 		locked = max(locked, request.OutcomeOf(err))
 		return err
 	})
-	if err != nil && (locked == request.NotApplied || !r.marker.unmarked || errors.Is(err, errclass.ErrTaken)) {
-		return err // we have changed nothing
+	// Only the record of a new roll, which has yet to mark the group, is ours to take back.
+	if maybeRecorded := locked != request.NotApplied && r.marker.unmarked; err != nil && (!maybeRecorded || errors.Is(err, errclass.ErrTaken)) {
+		return err
 	}
 	if err == nil {
-		err = poll.Until(ctx, c.Op, r.advance)
+		err = poll.Until(ctx, c.Op, r.advance) // until it is done, an error is final, or ctx ends
 	}
+	return r.afterRun(ctx, err)
+}
 
+// afterRun chooses between undoing a batch that has failed, and leaving it.
+func (r *Roll) afterRun(ctx context.Context, err error) error {
+	c := r.call
 	switch {
 	case err == nil, r.journal.released:
 		return err

@@ -16,7 +16,7 @@ import (
 type action func(context.Context, *Snapshot) (belay.Progress, error)
 
 // stage is one line of the runbook, with its undo. An undo takes the stages from last
-// to first, once for each of the three parts.
+// to first, once for each of the fields below. [undoer.rounds] has the resulting order.
 type stage struct {
 	do action
 	// urgent can't wait: without the store, it has only until the lock lapses.
@@ -44,8 +44,8 @@ func (r *Roll) runbook() []stage {
 		{do: r.workloads.confirmEarlier},
 		{do: r.steerer.steer}, // the taints outlast the batch, so they go with the maximum
 		{do: r.remover.removeOld, restore: r.hosts.uncordonOld},
-		{do: r.capacity.giveBackSurplus, cleanUp: r.hosts.uncordonNew},
-		{do: r.workloads.awaitMoved, cleanUp: r.hosts.evacuate},
+		{do: r.capacity.giveBackSurplus, cleanUp: r.hosts.releaseNew},
+		{do: r.workloads.awaitMoved},
 		{do: r.hosts.release},
 		{do: r.planner.endBatch},
 	}

@@ -12,10 +12,10 @@ import (
 const joinGrace = 2 * time.Minute
 
 // joining reports whether the member's host may appear, and take work, at any moment.
-// Before since nobody may have been polling, so the host may also have come and been
-// deleted, and its work gets the same time to go.
-func (s *Snapshot) joining(m *Member, since time.Time) bool {
-	return m.Name == "" && s.inService(m) && s.at.Sub(latest(m.At, since)) < joinGrace
+// Before an undo nobody may have been polling, so the host may also have come and been
+// deleted. Its work gets the same time to go, as far as the undo can spare that.
+func (c *call) joining(s *Snapshot, m *Member) bool {
+	return m.Name == "" && s.inService(m) && (s.at.Sub(m.At) < joinGrace || s.at.Sub(c.Since) < min(joinGrace, c.UndoTimeout/6))
 }
 
 // unidentified reports whether a host that names no instance may be the member's.

@@ -32,7 +32,7 @@ type undoer struct {
 	outcome belay.Error
 }
 
-// round is a part of an undo. It is planned only when the round before has ended,
+// round is one of the three plans of an undo. It is planned only when the round before has ended,
 // since that one may find new instances.
 type round struct {
 	plan func() undo.Plan
@@ -40,6 +40,11 @@ type round struct {
 	twelfths time.Duration
 }
 
+// rounds gives an undo this order:
+//
+//  1. Attach the old members, uncordon them, see them in service, and give back the capacity.
+//  2. Release the replacements that stay, lift the guards, taints and maximum, and await the workloads.
+//  3. Remove the group's mark, and free the lock.
 func (u *undoer) rounds() []round {
 	return []round{{u.restoreService, 8}, {u.cleanUp, 3}, {u.closeRecord, 1}}
 }
@@ -89,7 +94,7 @@ func (u *undoer) cleanUp() undo.Plan {
 	return slices.Concat(batch, u.steerer.undo(), u.maximum.undo(), workloads{u.call, u.journal}.awaitReturn())
 }
 
-// backwards gathers one part of each stage's undo, from the last stage to the first.
+// backwards gathers one field of each stage, from the last stage to the first.
 func (u *undoer) backwards(part func(stage) func() undo.Plan) (plan undo.Plan) {
 	for _, s := range slices.Backward(u.runbook()) {
 		if steps := part(s); steps != nil && u.Batch != nil {

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/belay/belay"
@@ -87,33 +86,4 @@ func (w workloads) awaitReturn() undo.Plan {
 		return w.Cluster.Health(ctx, baseline, nil, true)
 	}
 	return baseline.AwaitReturn(w.Op, w.PollInterval, read, w.Cluster.ShowWork)
-}
-
-// evacuate moves work back from replacements that the undo has to keep, where it is unhealthy there.
-func (h *hostMarks) evacuate() undo.Plan {
-	b := h.Batch
-	if len(b.Moved.Baseline) == 0 || !slices.ContainsFunc(b.Old, (*Member).alive) || !slices.ContainsFunc(b.New, (*Member).stays) {
-		return nil
-	}
-	move := h.reader.onFreshGroup(func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
-		health, err := h.Cluster.Health(ctx, b.Moved.Baseline, nil, true)
-		bad := filter(b.New, func(m *Member) bool {
-			return m.stays() && slices.ContainsFunc(health.Short, func(s recovery.Shortfall) bool { return slices.Contains(s.Hosts, m.Name) })
-		})
-		if err == nil && len(bad) > 0 {
-			s, err = h.reader.batchHosts(ctx, s)
-		}
-		if err != nil || len(bad) == 0 {
-			return doneUnless(err)
-		}
-		if err := h.remover.cordon(ctx, s, bad, &b.MovedBack); err != nil {
-			return doneUnless(err)
-		}
-		if _, _, err := h.remover.drain(ctx, bad); err != nil {
-			return doneUnless(err)
-		}
-		return h.wait(ctx, "unhealthy work to leave %v", ids(bad))
-	})
-	// It takes nothing back itself, and awaitReturn names whatever it fails to move.
-	return undo.Plan{{Resource: h.resource(belay.KindWorkload), Do: move, BestEffort: true}}
 }

@@ -136,7 +136,7 @@ func (z *zones) cover(ctx context.Context, s *Snapshot, balance balance, m *Memb
 		b.want(m.Units)
 		return z.again(nil)
 	case balance.mayLandBy(m, misplaced):
-		if !misplaced.Draining && !s.joining(misplaced, z.Since) {
+		if !misplaced.Draining && !z.joining(s, misplaced) {
 			b.Relaunches++
 		}
 		return z.remove(ctx, s, []*Member{misplaced})

@@ -15,6 +15,7 @@ import (
 	"github.com/belay/belay/internal/errclass"
 	"github.com/belay/belay/internal/kubenode"
 	"github.com/belay/belay/internal/request"
+	"github.com/belay/belay/internal/workloads"
 )
 
 // drains cordons and empties a batch's Nodes, with the steps of package drain.
@@ -72,7 +73,7 @@ func (d *drains) plainlyAllowed(m *engine.Member) bool {
 	doubtful, watching := d.view.pods.Select(func(pod *corev1.Pod) bool {
 		emptyDir := func(v corev1.Volume) bool { return v.EmptyDir != nil }
 		return pod.Spec.NodeName == m.Name &&
-			((!o.AllowUnmanaged && controllerKind(pod) == "") || (!o.AllowEmptyDir && slices.ContainsFunc(pod.Spec.Volumes, emptyDir)))
+			((!o.AllowUnmanaged && workloads.ControllerKind(pod) == "") || (!o.AllowEmptyDir && slices.ContainsFunc(pod.Spec.Volumes, emptyDir)))
 	})
 	return watching && len(doubtful) == 0 && o.Filter == nil && o.DaemonSets == drain.DaemonSetsLeave && !o.DryRun
 }

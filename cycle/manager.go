@@ -39,7 +39,7 @@ type AutoScalingAPI interface {
 }
 
 // EC2API is the part of *ec2.Client that a [Manager] uses. Only [Selector.Outdated],
-// [CycleOptions.Detach], the plan for a group with a warm pool, and recovery without a Lease
+// [CycleOptions.Detach], a warm pool, a dead node and recovery without a Lease
 // call it. If the client has DescribeLaunchTemplateVersions, Outdated uses that too.
 type EC2API interface {
 	CreateTags(context.Context, *ec2.CreateTagsInput, ...func(*ec2.Options)) (*ec2.CreateTagsOutput, error)

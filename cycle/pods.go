@@ -25,17 +25,26 @@ func (p pods) Baseline(ctx context.Context, members []*engine.Member) (recovery.
 	return p.call.view.baseline(ctx, nodes)
 }
 
-func (p pods) Health(ctx context.Context, baseline recovery.Baseline, draining []*engine.Member, live bool) (recovery.Health, error) {
+func (p pods) Health(ctx context.Context, baseline recovery.Baseline, move engine.Move, live bool) (recovery.Health, error) {
 	if !p.call.has(FeatureWorkloads) { // an earlier call has recorded a baseline
 		return recovery.Health{Live: true}, nil
 	}
-	alive := map[string]bool{}
-	for _, m := range draining {
-		if m.Name != "" {
-			alive[m.Name] = !m.Dead
+	check := workloads.Check{Draining: map[string]workloads.Kubelet{}, MinReady: p.call.options.MinReadyTime}
+	for _, m := range move.Draining {
+		switch {
+		case m.Name == "":
+		case !m.Dead:
+			check.Draining[m.Name] = workloads.Alive
+		case m.WasDead:
+			check.Draining[m.Name] = workloads.WasDead
+		default:
+			check.Draining[m.Name] = workloads.Died
 		}
 	}
-	return p.call.view.health(ctx, baseline, alive, p.call.options.MinReadyTime, live)
+	for _, m := range move.Replacements {
+		check.Replacements = append(check.Replacements, m.Name)
+	}
+	return p.call.view.health(ctx, baseline, check, live)
 }
 
 func (p pods) TiedToZone(ctx context.Context, m *engine.Member) (bool, error) {

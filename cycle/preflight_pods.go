@@ -42,7 +42,7 @@ func (p preflight) checkPods(ctx context.Context, chosen []*engine.Member) error
 		case drain.DoNotDisrupt(pod):
 			p.warn(ctx, WarnDoNotDisrupt, podResource(pod), "it asks not to be disrupted but never ends, so it is evicted unless the drain's WaitFor holds it")
 		}
-		if baseline[workloads.Key(pod)] == 1 && controllerKind(pod) != "Job" {
+		if baseline[workloads.Key(pod)] == 1 && workloads.ControllerKind(pod) != "Job" {
 			p.warn(ctx, WarnSingleReplica, workloads.Resource(pod), "it has one Ready pod, so it is down while that moves")
 		}
 	}
@@ -93,18 +93,11 @@ func (p preflight) certainToBlock(ctx context.Context, budget *policyv1.PodDisru
 		return value != nil && slices.Contains(texts, value.String())
 	}
 	never := is(budget.Spec.MaxUnavailable, "0", "0%") || is(budget.Spec.MinAvailable, "100%")
-	if !never || !slices.Contains([]string{"ReplicaSet", "StatefulSet"}, controllerKind(pod)) || p.options.drainOf(Node(m.Node)).Force == drain.ForceAll {
+	if !never || !slices.Contains([]string{"ReplicaSet", "StatefulSet"}, workloads.ControllerKind(pod)) || p.options.drainOf(Node(m.Node)).Force == drain.ForceAll {
 		return false, nil
 	}
 	plans, err := p.drains.plan(ctx, []*engine.Member{m})
 	return slices.ContainsFunc(plans[0].Pods, func(planned drain.Pod) bool { return planned.UID == pod.UID && planned.Action == drain.ActionEvict }), err
-}
-
-func controllerKind(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		return owner.Kind
-	}
-	return ""
 }
 
 func podResource(pod *corev1.Pod) belay.Resource {

@@ -20,6 +20,7 @@ import (
 	"github.com/belay/belay/internal/recovery"
 	"github.com/belay/belay/internal/request/awsreq"
 	"github.com/belay/belay/internal/undo"
+	"github.com/belay/belay/internal/workloads"
 )
 
 // removal is one call of [Manager.Remove].
@@ -45,7 +46,11 @@ func (r *removal) run(ctx context.Context) (err error) {
 	if r.Drain, err = r.m.drainer.Drain(ctx, r.Name, r.draining); err != nil || r.o.DryRun {
 		return err
 	}
-	if err = r.awaitWorkloads(ctx, r.Name); err == nil {
+	kubelet := workloads.Alive
+	if r.dead() {
+		kubelet = workloads.Died
+	}
+	if err = r.awaitWorkloads(ctx, map[string]workloads.Kubelet{r.Name: kubelet}); err == nil {
 		err = poll.Retry(ctx, r.op, r.terminate)
 	}
 	if err != nil {
@@ -54,7 +59,7 @@ func (r *removal) run(ctx context.Context) (err error) {
 	if err := r.deleteNode(ctx); err != nil {
 		return r.tooLate(err, belay.Leftover{Resource: belay.Resource{Kind: belay.KindNode, ID: r.Name}, State: belay.LeftFailed, Remedy: remedies(r.Name).Forget})
 	}
-	if err := r.awaitWorkloads(ctx); err != nil { // some pods can start only now
+	if err := r.awaitWorkloads(ctx, nil); err != nil { // some pods can start only now
 		return r.tooLate(err)
 	}
 	return nil
@@ -68,7 +73,7 @@ func (r *removal) undo(ctx context.Context, cause error) error {
 		return &belay.Error{Op: r.op.String(), Cause: errclass.Final(cause), Left: append(belay.Leftovers(r.doubt), kept)}
 	}
 	read := func(ctx context.Context) (recovery.Health, error) {
-		return r.view.health(ctx, r.moved.Baseline, nil, r.o.MinReadyTime, true)
+		return r.view.health(ctx, r.moved.Baseline, workloads.Check{MinReady: r.o.MinReadyTime}, true)
 	}
 	plan := slices.Concat(undo.Plan{cordon}, r.moved.Baseline.AwaitReturn(r.op, r.m.interval, read, showWorkload))
 	return plan.Fail(ctx, r.op, r.o.UndoTimeout, cause)
@@ -101,17 +106,13 @@ func (r *removal) countWorkloads(ctx context.Context) (err error) {
 }
 
 // awaitWorkloads waits for the workloads that left the node, while the given Nodes are still there.
-func (r *removal) awaitWorkloads(ctx context.Context, draining ...string) error {
+func (r *removal) awaitWorkloads(ctx context.Context, draining map[string]workloads.Kubelet) error {
 	if len(r.moved.Baseline) == 0 {
 		return nil
 	}
 	var awaited string
 	err := poll.Until(ctx, r.op, func(ctx context.Context) (belay.Progress, error) {
-		alive := map[string]bool{}
-		for _, name := range draining {
-			alive[name] = !r.dead()
-		}
-		health, err := r.view.health(ctx, r.moved.Baseline, alive, r.o.MinReadyTime, true)
+		health, err := r.view.health(ctx, r.moved.Baseline, workloads.Check{Draining: draining, MinReady: r.o.MinReadyTime}, true)
 		if err == nil {
 			awaited, err = engine.Awaited(&r.moved, health, recoveryLimits(r.o.RecoveryTimeout, r.m.interval), func(e belay.Event) { r.op.Emit(ctx, e) })
 		}

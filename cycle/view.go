@@ -45,7 +45,7 @@ func (v *view) watch(ctx context.Context, op *observe.Op) {
 		}
 	}
 	v.watches.Go(func() {
-		warn(v.nodes.Run(ctx, kubenode.All(v.client), func(n *corev1.Node) { n.Status.Images = nil }))
+		warn(v.nodes.Run(ctx, kubenode.All(v.client), func(*corev1.Node) {})) // the caller's gate may read any of it
 	})
 	v.watches.Go(func() {
 		warn(v.pods.Run(ctx, v.podSource(metav1.NamespaceAll), func(p *corev1.Pod) {
@@ -115,13 +115,14 @@ func (v *view) baseline(ctx context.Context, nodes []string) (recovery.Baseline,
 	return workloads.Baseline(pods, nodes), err
 }
 
-// health compares workloads with their baseline. Draining says of each Node that is being emptied whether it is alive.
-func (v *view) health(ctx context.Context, baseline recovery.Baseline, draining map[string]bool, minReady time.Duration, live bool) (recovery.Health, error) {
+// health compares workloads with their baseline.
+func (v *view) health(ctx context.Context, baseline recovery.Baseline, check workloads.Check, live bool) (recovery.Health, error) {
 	pods, live, err := v.podsIn(ctx, baseline.Scopes(), live)
 	if err != nil {
 		return recovery.Health{}, err
 	}
-	health := workloads.Check{Draining: draining, MinReady: minReady, Now: time.Now()}.Health(baseline, pods)
+	check.Now = time.Now()
+	health := check.Health(baseline, pods)
 	health.Live = live
 	return health, nil
 }

@@ -245,3 +245,39 @@ func TestTaintsGoWithAStopAnUndoAndARecovery(t *testing.T) {
 		require.NoError(t, err)
 	})
 }
+
+func TestDeadNodeInTheBatchDoesNotHideABadImage(t *testing.T) {
+	inEveryForm(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world, roll roller) {
+		w.cluster.AddWorkload(cluster.Workload{Name: "web", Replicas: 4, Volume: true, Kind: cluster.StatefulSet})
+		w.cluster.DeleteWorkload("default/app1")
+		w.outside(func() { w.cluster.StopKubelet(w.name(0)) })
+		w.cluster.CrashPods(cluster.Crash{})
+		w.floor = 0
+		_, err := roll(all, batchOf(2))
+		require.ErrorIs(t, err, cycle.ErrNotRecovered)
+		require.Equal(t, w.old, w.survivors())
+	})
+}
+
+func TestSpreadOverZonesFollowsASmallGroupToAnotherZone(t *testing.T) {
+	inEveryForm(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world, roll roller) {
+		w.cluster.AddWorkload(cluster.Workload{Name: "spread", Replicas: 4, Edit: func(p *corev1.Pod) {
+			spreadByHost(p)
+			p.Spec.TopologySpreadConstraints[0].TopologyKey = corev1.LabelTopologyZone
+		}})
+		_, err := roll(all)
+		require.NoError(t, err)
+		require.Len(t, w.podsOf("spread"), 4)
+	})
+}
+
+func TestUndoLeavesAPodThatIsOnlyStartingOnAReplacementThatStays(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.cluster.AddWorkload(cluster.Workload{Name: "slow", ReadyTime: 2 * time.Minute})
+		w.Inject(belaytest.LoseReply(resize))
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err := w.Cycle(ctx, group, all, once(drain.StepEvict, func() { time.AfterFunc(10*time.Second, cancel) }))
+		require.Equal(t, []belay.Kind{belay.KindCapacity}, leftKinds(err))
+		require.Len(t, w.Calls(evict), 2)
+	})
+}

@@ -3,6 +3,7 @@ package cycle_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,5 +144,19 @@ func TestMixedWeightsCostNoNodeUndrained(t *testing.T) {
 				}, seeded(seed))
 			})
 		}
+	}
+}
+
+func TestNodeThatTheFirstReleaseHadCordonedStaysInItsBatch(t *testing.T) {
+	for seed := range *seeds {
+		inWorld(t, belaytest.Group{Desired: 3}, func(t *testing.T, w *world) {
+			w.crash(belaytest.Crash(evict), keyed, without(cycle.FeatureZones, cycle.FeatureTaint, cycle.FeatureWorkloads))
+			w.setNote(t, strings.ReplaceAll(w.lease(t).Annotations["belay/note"], `,"draining":true`, ""))
+			_, err := w.CheckCycle(t.Context(), group, keyed)
+			require.NoError(t, err)
+			_, err = w.drive((*cycle.Manager).AbortCycle)
+			require.NoError(t, err)
+			w.requireTidy()
+		}, seeded(seed))
 	}
 }

@@ -18,6 +18,11 @@ func (s *Snapshot) zoneOf(m *Member) string {
 	return s.listed[m.InstanceID].Zone
 }
 
+// launchesInto is false for a zone that the group has given up.
+func (s *Snapshot) launchesInto(zone string) bool {
+	return len(s.Group.Zones) == 0 || slices.Contains(s.Group.Zones, zone)
+}
+
 // zoneCounts returns the group's instances in each of its zones, the empty ones too.
 func (s *Snapshot) zoneCounts() zoneCounts {
 	z := zoneCounts{}
@@ -125,7 +130,7 @@ func (z balance) uncovered(surplus []*Member) []*Member {
 	after := z.after.plus(z.s, -1, surplus...)
 	return filter(z.old, func(m *Member) bool {
 		zone := z.s.zoneOf(m)
-		return after[zone] < z.before[zone] && (after[zone] == 0 || z.lopsided(after, zone))
+		return z.s.launchesInto(zone) && after[zone] < z.before[zone] && (after[zone] == 0 || z.lopsided(after, zone))
 	})
 }
 
@@ -149,5 +154,6 @@ func (z balance) passedOver(m *Member) bool {
 // mayLandBy reports whether, with the misplaced replacement gone, a launch may go to the member's zone.
 func (z balance) mayLandBy(m, misplaced *Member) bool {
 	without := z.now.plus(z.s, -1, misplaced)
+	maps.DeleteFunc(without, func(zone string, _ int) bool { return !z.s.launchesInto(zone) })
 	return without[z.s.zoneOf(m)] == without.least()
 }

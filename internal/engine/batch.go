@@ -44,7 +44,9 @@ type Member struct {
 	Protected  bool   `json:"protected,omitempty"`
 	Healthy    bool   `json:"healthy,omitempty"`
 
-	// Draining is true once we may have cordoned its host, and Dead if that was then not responding.
+	// Draining is true once we may have cordoned its host. Dead is true while that does
+	// not respond, and WasDead if it did not when its work was counted.
+	WasDead  bool `json:"wasDead,omitempty"`
 	Draining bool `json:"draining,omitempty"`
 	Dead     bool `json:"dead,omitempty"`
 

@@ -31,9 +31,8 @@ type Cluster interface {
 
 	// Baseline counts the healthy replicas of the workloads that have one on the members.
 	Baseline(ctx context.Context, members []*Member) (recovery.Baseline, error)
-	// Health compares those workloads with it, while the members are drained. Unless live
-	// is set it may go by a cache.
-	Health(ctx context.Context, baseline recovery.Baseline, draining []*Member, live bool) (recovery.Health, error)
+	// Health compares those workloads with it. Unless live is set it may go by a cache.
+	Health(ctx context.Context, baseline recovery.Baseline, move Move, live bool) (recovery.Health, error)
 
 	// Cordon stops new work from going to a host.
 	Cordon(ctx context.Context, m *Member) error
@@ -57,6 +56,9 @@ type Cluster interface {
 	// ShowWork returns the command that shows one workload of a baseline.
 	ShowWork(belay.Resource) string
 }
+
+// Move is the members that work is leaving, and those that were added for it. It is zero afterwards.
+type Move struct{ Draining, Replacements []*Member }
 
 // Drained is how far a host's drain has got.
 type Drained struct {

@@ -147,9 +147,11 @@ func (h *hostMarks) evacuate() undo.Plan {
 		return nil
 	}
 	move := h.reader.onFreshGroup(func(ctx context.Context, s *Snapshot) (belay.Progress, error) {
-		health, err := h.Cluster.Health(ctx, b.Moved.Baseline, nil, true)
+		health, err := h.Cluster.Health(ctx, b.Moved.Baseline, Move{}, true)
 		bad := filter(b.New, func(m *Member) bool {
-			return m.stays() && slices.ContainsFunc(health.Short, func(s recovery.Shortfall) bool { return slices.Contains(s.Hosts, m.Name) })
+			return m.stays() && slices.ContainsFunc(health.Short, func(s recovery.Shortfall) bool {
+				return (b.Moved.Failed || s.State == recovery.Crashing) && slices.Contains(s.Hosts, m.Name) // not merely starting
+			})
 		})
 		if err == nil && len(bad) > 0 {
 			s, err = h.reader.batchHosts(ctx, s)
@@ -166,5 +168,5 @@ func (h *hostMarks) evacuate() undo.Plan {
 		return h.wait(ctx, "unhealthy work to leave %v", ids(bad))
 	})
 	// It takes nothing back itself, and awaitReturn names whatever it fails to move.
-	return undo.Plan{{Resource: h.resource(belay.KindWorkload), Do: move, BestEffort: true}}
+	return undo.Plan{{Resource: h.resource(belay.KindWorkload), Do: move, Quiet: true, BestEffort: true}}
 }

@@ -115,6 +115,9 @@ func (x *maximum) remedy() string {
 }
 
 func (x *maximum) undo() undo.Plan {
+	if x.found(x.resource(belay.KindMaxSize), x.Max != nil) != nil {
+		return nil
+	}
 	return undo.Plan{{
 		Resource: x.resource(belay.KindMaxSize),
 		Do:       x.reader.undoSize(belay.KindMaxSize, func() bool { return x.Max != nil }, x.restore),

@@ -79,7 +79,8 @@ func (b *Batch) observeHosts(hosts Hosts) {
 			m.Name, m.ProviderID = host.Name, host.ProviderID
 		}
 		if ok && !host.Doomed {
-			m.Claimed = host.Claimed
+			// A record of the first release doesn't say who is draining.
+			m.Claimed, m.Draining = host.Claimed, m.Draining || host.Cordoned
 		}
 	}
 }

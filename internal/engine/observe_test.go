@@ -87,11 +87,12 @@ func TestOwedLeavesAnotherActorsScaleIn(t *testing.T) {
 
 func TestBalanceFindsTheOldMembersThatTheirZonesCannotSpare(t *testing.T) {
 	for name, c := range map[string]struct{ listed, old, fresh, uncovered string }{
-		"same zone":               {"a1 a2 b1 c1", "a1", "a2", ""},
-		"it would be empty":       {"a1 b1 b2 c1", "a1", "b2", "a1"},
-		"it would be two behind":  {"a1 a2 b1 b2 b3 c1 c2", "a1", "b3", "a1"},
-		"it was the fullest":      {"a1 a2 b1 b2 c1", "a1", "b2", ""},
-		"one of two is misplaced": {"a1 a2 a3 b1 b2 c1 c2 c3", "a1 b1", "a3 c3", "b1"},
+		"same zone":                 {"a1 a2 b1 c1", "a1", "a2", ""},
+		"it would be empty":         {"a1 b1 b2 c1", "a1", "b2", "a1"},
+		"it would be two behind":    {"a1 a2 b1 b2 b3 c1 c2", "a1", "b3", "a1"},
+		"it was the fullest":        {"a1 a2 b1 b2 c1", "a1", "b2", ""},
+		"the group has given it up": {"a1 a2 b1 c1 d1", "d1", "a2", ""},
+		"one of two is misplaced":   {"a1 a2 a3 b1 b2 c1 c2 c3", "a1 b1", "a3 c3", "b1"},
 	} {
 		b := &Batch{Old: membersOf(c.old), New: membersOf(c.fresh)}
 		require.Equal(t, c.uncovered, strings.Join(ids(b.balance(snapshotOf(0, c.listed, 0)).uncovered(nil)), " "), name)

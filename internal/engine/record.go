@@ -102,9 +102,12 @@ func (r *Record) unfinished() bool { return r != nil && r.Phase != phaseDone }
 
 // startClocks sets a roll running, and its time limits afresh.
 func (r *Record) startClocks() {
-	r.Phase, r.Since, r.Earlier.Since = phaseRunning, time.Now(), time.Time{}
+	r.Phase, r.Since = phaseRunning, time.Now()
+	r.Earlier.Restart()
 	if r.Batch != nil {
-		r.Batch.Waiting, r.Batch.Moved.Since, r.Batch.MovedBack.Since = time.Time{}, time.Time{}, time.Time{}
+		r.Batch.Waiting = time.Time{}
+		r.Batch.Moved.Restart()
+		r.Batch.MovedBack.Restart()
 	}
 }
 

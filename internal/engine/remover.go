@@ -102,7 +102,9 @@ func (r *remover) cordon(ctx context.Context, s *Snapshot, members []*Member, mo
 		moved.Add(baseline)
 	}
 	for _, m := range members {
-		m.Draining, m.Dead = m.Name != "", s.host(m).Dead
+		if m.Dead = s.host(m).Dead; !m.Draining {
+			m.Draining, m.WasDead = m.Name != "", m.Dead
+		}
 	}
 	record := r.journal.save
 	if slices.ContainsFunc(members, s.open) {

@@ -88,14 +88,12 @@ func (t *steerer) set(ctx context.Context, members []*Member, away bool) error {
 
 func (t *steerer) undo() undo.Plan {
 	taint := t.resource(belay.KindTaint)
+	if t.found(taint, t.Steering != "") != nil {
+		return nil
+	}
 	return undo.Plan{{
 		Resource: taint, Remedy: t.unsteerCommand(),
-		Do: func(ctx context.Context) (belay.Progress, error) {
-			if err := t.found(taint, t.Steering != ""); err != nil {
-				return doneUnless(err)
-			}
-			return t.stop(ctx, t.reader.last)
-		},
+		Do: func(ctx context.Context) (belay.Progress, error) { return t.stop(ctx, t.reader.last) },
 	}}
 }
 

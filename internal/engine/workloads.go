@@ -22,9 +22,13 @@ func (w workloads) judge(ctx context.Context, moved *recovery.Wait, draining []*
 	if len(moved.Baseline) == 0 {
 		return "", nil
 	}
-	health, err := w.Cluster.Health(ctx, moved.Baseline, draining, false)
-	if err == nil && len(health.Short) == 0 && confirm && !health.Live {
-		health, err = w.Cluster.Health(ctx, moved.Baseline, draining, true)
+	move := Move{Draining: draining}
+	if moved == &w.Batch.Moved {
+		move.Replacements = filter(w.Batch.New, func(m *Member) bool { return m.Healthy && m.alive() && !m.Draining })
+	}
+	health, err := w.Cluster.Health(ctx, moved.Baseline, move, false)
+	if err == nil && !health.Live && health.MayEnd() && (confirm || len(health.Short) > 0) {
+		health, err = w.Cluster.Health(ctx, moved.Baseline, move, true)
 	}
 	if err != nil {
 		return "", err
@@ -59,7 +63,7 @@ func (w workloads) confirmEarlier(ctx context.Context, _ *Snapshot) (belay.Progr
 	if len(w.Earlier.Baseline) == 0 {
 		return doneUnless(nil)
 	}
-	health, err := w.Cluster.Health(ctx, w.Earlier.Baseline, nil, false)
+	health, err := w.Cluster.Health(ctx, w.Earlier.Baseline, Move{}, false)
 	if err != nil {
 		return doneUnless(err)
 	}
@@ -83,7 +87,7 @@ func (w workloads) awaitReturn() undo.Plan {
 		if err := w.journal.save(ctx); err != nil {
 			return recovery.Health{}, err
 		}
-		return w.Cluster.Health(ctx, baseline, nil, true)
+		return w.Cluster.Health(ctx, baseline, Move{}, true)
 	}
 	return baseline.AwaitReturn(w.Op, w.PollInterval, read, w.Cluster.ShowWork)
 }

@@ -3,6 +3,7 @@
 package recovery
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -86,6 +87,11 @@ func (h Health) String() string {
 	return strings.Join(all, ", ")
 }
 
+// MayEnd reports whether the wait may end, or ask for less, on the strength of h.
+func (h Health) MayEnd() bool {
+	return len(h.Short) == 0 || slices.ContainsFunc(h.Short, func(s Shortfall) bool { return s.State == Missing })
+}
+
 // Unhealthy returns h without the workloads whose replicas are all healthy.
 func (h Health) Unhealthy() Health {
 	h.Short = slices.DeleteFunc(slices.Clone(h.Short), func(s Shortfall) bool { return s.State < Unready })
@@ -107,7 +113,14 @@ type Wait struct {
 	// Since is since when workloads have been short with Remaining replicas yet to leave.
 	Since     time.Time `json:"since,omitzero"`
 	Remaining int       `json:"remaining,omitempty"`
+	// Missing says since when each workload has lacked replicas with none on their way.
+	Missing map[string]time.Time `json:"missing,omitempty"`
+	// Failed is true once the time has been up.
+	Failed bool `json:"failed,omitempty"`
 }
+
+// Restart gives the workloads their time afresh.
+func (w *Wait) Restart() { *w = Wait{Baseline: w.Baseline} }
 
 // Add takes more workloads into the baseline. The first count of each stands, since a
 // later one may miss replicas that are on the move.
@@ -124,26 +137,30 @@ func (w *Wait) Add(more Baseline) {
 // that are from now on taken for scaled down. It fails once the time is up.
 func (w *Wait) Judge(h Health, limits Limits, now time.Time) (awaited Health, scaledDown []Shortfall, err error) {
 	if len(h.Short) == 0 {
-		w.Since, w.Remaining = time.Time{}, 0
+		w.Restart()
 		return h, nil, nil
 	}
 	if w.Since.IsZero() || h.Remaining != w.Remaining {
 		w.Since, w.Remaining = now, h.Remaining
 	}
-	waited := now.Sub(w.Since)
+	missing := map[string]time.Time{}
 	for _, s := range h.Short {
-		if s.State == Missing && waited >= limits.ScaleDown {
+		since := cmp.Or(w.Missing[s.Key], now)
+		if s.State == Missing && now.Sub(since) >= limits.ScaleDown {
 			w.Baseline[s.Key], scaledDown = s.Have, append(scaledDown, s)
-		} else {
-			awaited.Short = append(awaited.Short, s)
+			continue
+		}
+		if awaited.Short = append(awaited.Short, s); s.State == Missing {
+			missing[s.Key] = since
 		}
 	}
+	w.Missing = missing
 
 	unhealthy, limit := h.Unhealthy(), limits.Timeout
 	if !slices.ContainsFunc(unhealthy.Short, func(s Shortfall) bool { return s.State != Crashing }) {
 		limit /= 3
 	}
-	if len(unhealthy.Short) > 0 && waited > limit {
+	if w.Failed = len(unhealthy.Short) > 0 && now.Sub(w.Since) > limit; w.Failed {
 		text := fmt.Sprintf("%v in %s: %s", ErrFailed, limit.Round(time.Second), unhealthy)
 		err = errclass.New(text, false, ErrFailed, belay.ErrTimeout)
 	}

@@ -45,3 +45,14 @@ func TestWaitGivesEachStateItsOwnTime(t *testing.T) {
 		}
 	}
 }
+
+func TestOneReadWithoutACrashingReplicaIsNoScaleDown(t *testing.T) {
+	wait, now := recovery.Wait{Baseline: recovery.Baseline{"shop/db": 1}}, time.Now()
+	for _, state := range []recovery.State{recovery.Missing, recovery.Crashing, recovery.Missing} {
+		now = now.Add(time.Minute)
+		health := recovery.Health{Short: []recovery.Shortfall{{Key: "shop/db", Want: 1, State: state}}}
+		awaited, _, err := wait.Judge(health, recovery.Limits{Timeout: time.Hour, ScaleDown: 30 * time.Second}, now)
+		require.NoError(t, err)
+		require.Len(t, awaited.Short, 1)
+	}
+}

@@ -22,7 +22,7 @@ func (b Baseline) AwaitReturn(op *observe.Op, interval time.Duration, read func(
 	}
 	var unhealthy Health
 	return undo.Plan{{
-		Resource: Resource(slices.Min(slices.Collect(maps.Keys(b)))),
+		Resource: Resource(slices.Min(slices.Collect(maps.Keys(b)))), Quiet: true,
 		Do: func(ctx context.Context) (belay.Progress, error) {
 			health, err := read(ctx)
 			if unhealthy = health.Unhealthy(); err != nil || len(unhealthy.Short) == 0 {

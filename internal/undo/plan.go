@@ -75,7 +75,9 @@ func (p Plan) undone(results []error) (undone []belay.Resource) {
 }
 
 func (s Step) announce(ctx context.Context, op *observe.Op, failed *belay.Error) {
-	op.Emit(ctx, belay.Event{Step: belay.StepUndo, Resource: s.Resource, Message: "undoing", Err: failed.Cause})
+	if !s.Quiet {
+		op.Emit(ctx, belay.Event{Step: belay.StepUndo, Resource: s.Resource, Message: "undoing", Err: failed.Cause})
+	}
 }
 
 func (s Step) record(ctx context.Context, op *observe.Op, result error, failed *belay.Error) {

@@ -24,6 +24,8 @@ type Step struct {
 	// Do is polled as by [poll.Until], and is done only once it has seen the
 	// change gone. It may fail with [ErrNothing], or with [Leave].
 	Do func(context.Context) (belay.Progress, error)
+	// Quiet is for a step that only waits, or only helps another. Its start is not reported.
+	Quiet bool
 	// BestEffort makes the step neither undone nor left. Its failure is only a warning.
 	BestEffort bool
 	// Explain, if set, may reword the leftover of a step that failed or ran out of time.

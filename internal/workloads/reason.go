@@ -38,12 +38,22 @@ func whyNotReady(pod *corev1.Pod) (reason string, crashing bool) {
 
 // awaitsNodeDeletion reports whether an emptied Node may be what keeps the pod from being
 // scheduled: cordoned or not, it counts as a domain of topology spread for as long as it exists.
-func awaitsNodeDeletion(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && strings.Contains(condition(pod, corev1.PodScheduled).Message, "topology spread constraints") &&
-		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
-			honoursCordons := c.NodeTaintsPolicy != nil && *c.NodeTaintsPolicy == corev1.NodeInclusionPolicyHonor
-			return c.WhenUnsatisfiable == corev1.DoNotSchedule && !honoursCordons && !zonal(c.TopologyKey)
-		})
+func (c Check) awaitsNodeDeletion(pod *corev1.Pod, siblings []*corev1.Pod) bool {
+	why := condition(pod, corev1.PodScheduled).Message
+	if len(c.Draining) == 0 || pod.Spec.NodeName != "" || !strings.Contains(why, "topology spread constraints") {
+		return false
+	}
+	for _, node := range c.Replacements { // spread keeps no pod off an empty one, so something else does
+		if !slices.ContainsFunc(siblings, func(p *corev1.Pod) bool { return p.Spec.NodeName == node }) {
+			return false
+		}
+	}
+	// A zone stays a domain if it has other Nodes, which then refused the pod for want of room.
+	full := strings.Contains(why, "Insufficient ") || strings.Contains(why, "Too many pods")
+	return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+		honoursCordons := c.NodeTaintsPolicy != nil && *c.NodeTaintsPolicy == corev1.NodeInclusionPolicyHonor
+		return c.WhenUnsatisfiable == corev1.DoNotSchedule && !honoursCordons && (!zonal(c.TopologyKey) || !full)
+	})
 }
 
 func zonal(label string) bool {
@@ -60,5 +70,9 @@ func TiedToZone(pod *corev1.Pod) bool {
 			}
 		}
 	}
-	return slices.ContainsFunc(keys, zonal) || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
+	return slices.ContainsFunc(keys, zonal) || hasClaim(pod)
+}
+
+func hasClaim(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
 }

@@ -64,15 +64,30 @@ func Baseline(pods []*corev1.Pod, nodes []string) recovery.Baseline {
 		running := slices.DeleteFunc(all, func(pod *corev1.Pod) bool { return !Running(pod) })
 		if slices.ContainsFunc(running, func(pod *corev1.Pod) bool { return slices.Contains(nodes, pod.Spec.NodeName) }) {
 			baseline[key] = len(running)
+			if ControllerKind(running[0]) == "Job" { // its pods come and go, so one shows that it runs
+				baseline[key] = 1
+			}
 		}
 	}
 	return baseline
 }
 
+// Kubelet says how a Node that is being drained stands.
+type Kubelet int
+
+// The states of a kubelet. Zero is for a Node that is not being drained.
+const (
+	Alive   Kubelet = iota + 1
+	Died            // since the baseline counted its pods
+	WasDead         // so the baseline did not count them
+)
+
 // Check says how pods are judged.
 type Check struct {
-	// Draining holds the Nodes that are cordoned to be removed, and says whether each is alive.
-	Draining map[string]bool
+	// Draining holds the Nodes that are cordoned to be removed.
+	Draining map[string]Kubelet
+	// Replacements names the Nodes that were added for them.
+	Replacements []string
 	// MinReady is how long before Now a pod must have turned Ready.
 	MinReady time.Duration
 	Now      time.Time
@@ -93,36 +108,55 @@ func (c Check) Health(baseline recovery.Baseline, pods []*corev1.Pod) (health re
 // judge counts one workload's pods, and those of them that have yet to leave.
 func (c Check) judge(key string, want int, pods []*corev1.Pod) (short recovery.Shortfall, remaining int) {
 	short = recovery.Shortfall{Key: key, Resource: recovery.Resource(key), Want: want, State: recovery.Missing}
-	worsen := func(state recovery.State, reason string) {
-		if state > short.State {
-			short.State, short.Reason = state, reason
-		}
-	}
+	var stopping, starting, crashing []string // each pod's reason
 	for _, pod := range slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int { return cmp.Compare(a.Name, b.Name) }) {
 		short.Resource = Resource(pod)
-		alive, draining := c.Draining[pod.Spec.NodeName]
-		if draining {
+		kubelet := c.Draining[pod.Spec.NodeName]
+		if kubelet != 0 {
 			remaining++
 		}
 		switch {
-		case draining && !alive: // its successor may need its name or its volume, which go with the Node
+		case kubelet == Died && blocksSuccessor(pod): // until the Node goes
 			short.Have++
-		case pod.DeletionTimestamp != nil && draining:
-			worsen(recovery.Stopping, pod.Name+" is stopping")
+		case kubelet == Died, kubelet == WasDead:
+		case pod.DeletionTimestamp != nil && (kubelet == Alive || blocksSuccessor(pod)):
+			stopping = append(stopping, pod.Name+" is stopping")
 		case pod.DeletionTimestamp != nil:
-		case kubenode.PodReady(pod) && (draining || c.steady(pod)), len(c.Draining) > 0 && awaitsNodeDeletion(pod):
+		case kubenode.PodReady(pod) && (kubelet == Alive || c.steady(pod)), c.awaitsNodeDeletion(pod, pods):
 			short.Have++
 		case kubenode.PodReady(pod):
-			worsen(recovery.Unready, pod.Name+" has only just turned Ready")
+			starting = append(starting, pod.Name+" has only just turned Ready")
 		default:
-			reason, crashing := whyNotReady(pod)
-			if worsen(recovery.Unready, pod.Name+": "+reason); crashing {
-				worsen(recovery.Crashing, pod.Name+": "+reason)
-			}
 			short.Hosts = append(short.Hosts, pod.Spec.NodeName)
+			if reason, crashes := whyNotReady(pod); crashes {
+				crashing = append(crashing, pod.Name+": "+reason)
+			} else {
+				starting = append(starting, pod.Name+": "+reason)
+			}
 		}
 	}
+	switch { // a pod that was crashing before doesn't matter while the others may be enough
+	case len(crashing) > 0 && short.Have+len(starting)+len(stopping) < want:
+		short.State, short.Reason = recovery.Crashing, crashing[0]
+	case len(starting) > 0:
+		short.State, short.Reason = recovery.Unready, starting[0]
+	case len(stopping) > 0:
+		short.State, short.Reason = recovery.Stopping, stopping[0]
+	}
 	return short, remaining
+}
+
+// blocksSuccessor reports whether the pod's successor may need its name or its volume.
+func blocksSuccessor(pod *corev1.Pod) bool {
+	return ControllerKind(pod) != "ReplicaSet" || hasClaim(pod)
+}
+
+// ControllerKind returns the kind of the pod's controller, or "".
+func ControllerKind(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return owner.Kind
+	}
+	return ""
 }
 
 // steady reports whether a Ready pod has been so for long enough.
@@ -131,5 +165,5 @@ func (c Check) steady(pod *corev1.Pod) bool {
 	if slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 }) {
 		least *= restartedFor
 	}
-	return c.Now.Sub(condition(pod, corev1.PodReady).LastTransitionTime.Time) >= least
+	return ControllerKind(pod) == "Job" || c.Now.Sub(condition(pod, corev1.PodReady).LastTransitionTime.Time) >= least
 }

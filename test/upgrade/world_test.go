@@ -33,7 +33,9 @@ func newWorld() world {
 	cloud := belaytest.New(belaytest.Strict, func(o *belaytest.Options) {
 		o.Repeatable, o.LaunchTime, o.TerminateTime, o.DetachTime = true, 10*time.Second, 5*time.Second, 5*time.Second
 	})
-	old := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2})
+	// With launches this quick, AZRebalance can beat an undo to a zone that holds both a
+	// reattached instance and its replacement.
+	old := cloud.AddGroup(belaytest.Group{Name: "web", Desired: 2, Max: 2, Suspended: []string{"AZRebalance"}})
 	c := cluster.New(cloud, cluster.Strict, func(o *cluster.Options) { o.JoinTime = 5 * time.Second })
 	w := world{cloud, c, old, c.NodeName(old[0])}
 	c.AddWorkload(cluster.Workload{Name: "app", Replicas: 2, Node: w.node})

@@ -131,3 +131,28 @@ func TestKeptCapacityIsReportedBeforeTheMarkIsRemoved(t *testing.T) {
 		w.requireNoMarks()
 	})
 }
+
+func TestSpotReclaimThatReadsDoNotShowYetCostsNoOtherNode(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world) {
+		_, err := w.Cycle(t.Context(), group, cycle.Selector{Nodes: w.old[:1]}, once(drain.StepEvict, func() {
+			_, err := drain.New(w.cluster.Admin()).Cordon(t.Context(), w.name(0), func(o *drain.DrainOptions) { o.Doomed = true })
+			require.NoError(t, err)
+			w.Inject(belaytest.Before(terminate, func() { w.outside(func() { w.Kill(w.old[0]) }) }).Once())
+		}))
+		require.NoError(t, err)
+		require.Equal(t, w.old[1:], w.survivors())
+		w.requireTidy()
+	})
+}
+
+func TestTerminationThatMayHaveBeenAnothersIsNamed(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 2}, func(t *testing.T, w *world) {
+		w.crash(belaytest.Crash(terminate))
+		w.outside(func() { w.Kill(w.Calls(terminate)[0].Resource) })
+		time.Sleep(10 * time.Minute)
+		report, err := w.Recover(t.Context(), group)
+		require.NoError(t, err)
+		require.Equal(t, 3, w.Group(group).Desired)
+		require.Contains(t, reasons(report), cycle.WarnUnproven)
+	})
+}

@@ -21,7 +21,7 @@ const (
 	WarnUnknown       WarningReason = "unknown"        // a check could not be made, or could not tell
 	WarnScaledDown    WarningReason = "scaled-down"    // a workload's missing pods were taken for a scale-down
 	WarnScaledIn      WarningReason = "scaled-in"      // somebody removed capacity that the cycle had added, which is not kept as a scale-in
-	WarnUnproven      WarningReason = "unproven"       // a rise in the desired size was taken for ours without AWS's answer
+	WarnUnproven      WarningReason = "unproven"       // a change to the desired size was taken for ours without AWS's answer
 )
 
 // Warning is a risk that does not stop a cycle. It is also the Detail of a [belay.StepWarn] event.

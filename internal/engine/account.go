@@ -97,5 +97,10 @@ func (r *Record) unprovenWarning() belay.Event {
 	return Warning{Unproven, belay.Resource{Kind: belay.KindCapacity, ID: r.Group}, text}.event()
 }
 
+func (r *Record) unprovenShrinkWarning(m *Member) belay.Event {
+	text := fmt.Sprintf("AWS did not answer the request to terminate %s. If somebody else did so, the desired size stays %d higher", m, m.Units)
+	return Warning{Unproven, belay.Resource{Kind: belay.KindCapacity, ID: r.Group}, text}.event()
+}
+
 // owed returns how much there is to give back.
 func (b *Batch) owed(s *Snapshot) int { return min(b.room(s.Group), b.Added-b.takenBack(s)) }

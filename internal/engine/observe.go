@@ -33,6 +33,9 @@ func (r *Record) observe(s *Snapshot) (events []belay.Event) {
 		switch {
 		case m.Sent == "":
 		case s.shows(m):
+			if m.Sent == changeShrink && !s.recent(m.At) { // there has been time for another to terminate it
+				events = append(events, r.unprovenShrinkWarning(m))
+			}
 			events = append(events, r.applied(m)...)
 		case !s.recent(m.At):
 			m.Sent = ""

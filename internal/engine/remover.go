@@ -155,6 +155,9 @@ func (r *remover) terminate(ctx context.Context, s *Snapshot, members []*Member)
 			if err := r.detacher.terminate(ctx, m); err != nil {
 				return err
 			}
+		case s.host(m).Doomed:
+			// AWS may have taken and replaced it unseen. A decrement would then cost another instance.
+			replacing = append(replacing, m)
 		case m.Units <= over && lightest(s.Group, members) <= over:
 			// The group is over its size. With a decrement it still would be, and AWS would terminate another.
 			replacing, over = append(replacing, m), over-m.Units

@@ -155,16 +155,25 @@ func TestCycleRunsStraightAfterAnotherThoughReadsLag(t *testing.T) {
 }
 
 func TestRecoveryGivesThePodsOfADeletedSpareTheirTime(t *testing.T) {
-	for _, dies := range []belaytest.Fault{belaytest.CrashAfter(evict), belaytest.Crash("kube:list nodes").Skip(3)} {
+	for name, die := range map[string]func(*world){
+		"after the spare has joined": func(w *world) { w.crash(belaytest.CrashAfter(evict)) },
+		"before": func(w *world) {
+			_, err := w.StartCycle(context.Background(), group, all, keyed)
+			for i := 0; i < 4 && err == nil; i++ {
+				_, err = w.CheckCycle(context.Background(), group, keyed)
+			}
+			require.NoError(w.t, err)
+		},
+	} {
 		inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
-			w.crash(dies, without(cycle.FeatureWatch))
+			die(w)
 			time.Sleep(10 * time.Minute)
 			spare := w.cluster.NodeName(w.Group(group).Instances[1])
 			w.cluster.AddWorkload(cluster.Workload{Name: "late", Node: spare})
 			w.outside(func() { w.cluster.DeleteNode(spare) })
 			w.floor = 0
 			_, err := w.Recover(t.Context(), group) // the world objects if it is terminated with a pod
-			require.NoError(t, err)
+			require.NoError(t, err, name)
 			w.requireTidy()
 		})
 	}
@@ -210,4 +219,14 @@ func TestGuardThatIsOffIsTurnedOnAndPutBack(t *testing.T) {
 			require.Equal(t, map[string]string{guardKey: off}, w.cluster.Node(w.name(0)).Annotations)
 		})
 	}
+}
+
+func TestOldNodeStandsInForAScaleInThatAWSHasYetToMake(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 2, Zones: oneZone}, func(t *testing.T, w *world) {
+		_, err := w.Cycle(t.Context(), group, cycle.Selector{Nodes: w.old[:1]}, once(drain.StepCordon, func() { w.SetDesired(group, 2) }))
+		require.NoError(t, err)
+		time.Sleep(10 * time.Minute)
+		require.Equal(t, w.old[1:], w.survivors(), "with a decrement, AWS would have taken it undrained")
+		w.requireTidy()
+	}, func(o *belaytest.Options) { o.ScalingDelay = 3 * time.Minute })
 }

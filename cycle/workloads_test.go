@@ -200,7 +200,9 @@ func TestRecoveryIsConfirmedByALiveRead(t *testing.T) {
 // kubernetes/kops#7958
 func TestEachPodMovesOnce(t *testing.T) {
 	inEveryForm(t, belaytest.Group{Desired: 6}, func(t *testing.T, w *world, roll roller) {
-		w.cluster.AddWorkload(cluster.Workload{Name: "web", Replicas: 24})
+		// The scheduler would spread them over the nodes that are still to go.
+		w.cluster.AddWorkload(cluster.Workload{Name: "web", Replicas: 12, Node: w.name(0)})
+		w.cluster.AddWorkload(cluster.Workload{Name: "api", Replicas: 12, Node: w.name(1)})
 		_, err := roll(all)
 		require.NoError(t, err)
 		require.Len(t, w.Calls(evict), 30)

@@ -203,13 +203,14 @@ func (c *capacity) undo() undo.Plan {
 			if outage = nil; belay.Retryable(err) && !errors.Is(err, belay.ErrConflict) {
 				outage = err
 			}
+			b.Outage = outage != nil
 			return progress, err
 		},
 		Explain: func(left *belay.Leftover) {
 			switch {
 			case b.Unproven || b.resizing():
 				left.State = belay.LeftUnknown
-			case outage != nil: // it stays failed, so that a later undo tries again
+			case b.Outage: // it stays failed, so that a later undo tries again
 			case errors.Is(left.Reason, errNoSpare), errors.Is(left.Reason, belay.ErrTimeout), errors.Is(left.Reason, ErrRefused):
 				left.State = belay.LeftKept
 			}

@@ -21,12 +21,14 @@ const TaintKey = "belay/to-be-replaced"
 const (
 	// guardKey is the annotation that keeps Cluster Autoscaler from removing a node, if it is "true".
 	guardKey = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-	// fieldWas holds, in hex, another value that the annotation had. A long one is cut short.
-	fieldWas mark.Field = "was"
-	wasLimit            = 48
-
+	// taintMarkKey is the annotation that holds the taint's mark.
 	taintMarkKey = "belay/cycle-taint"
+	// wasLimit is where a value in fieldWas is cut short.
+	wasLimit = 48
 )
+
+// fieldWas holds, in hex, another value that the guard's annotation had.
+const fieldWas mark.Field = "was"
 
 // guards shields a batch's Nodes from scale-down, and taints those that are still to go.
 type guards struct{ call *call }
@@ -115,7 +117,8 @@ func (g guards) Steer(ctx context.Context, m *engine.Member, away bool) error {
 	patch := kubenode.Patch{Taints: taints, Annotations: map[string]*string{taintMarkKey: nil}}
 	if away {
 		text := g.call.roll.Stamp().HostMark().String()
-		patch.Taints, patch.Annotations[taintMarkKey] = append(taints, corev1.Taint{Key: TaintKey, Effect: corev1.TaintEffectPreferNoSchedule}), &text
+		patch.Taints = append(patch.Taints, corev1.Taint{Key: TaintKey, Effect: corev1.TaintEffectPreferNoSchedule})
+		patch.Annotations[taintMarkKey] = &text
 	}
 	return g.patch(ctx, node, patch)
 }

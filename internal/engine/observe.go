@@ -9,10 +9,13 @@ import (
 // observe brings the batch up to date with a snapshot: which instances are new, what came
 // of the requests that got no answer, and which instances have been lost. It makes no
 // request and reads no clock, and returns what there is to report.
-func (r *Record) observe(s *Snapshot) (events []belay.Event) {
-	b := r.Batch
-	b.observeLaunches(s)
+func (r *Record) observe(s *Snapshot) []belay.Event {
+	r.Batch.observeLaunches(s)
+	return slices.Concat(r.observeResize(s), r.observeRequests(s), r.observeLosses(s))
+}
 
+func (r *Record) observeResize(s *Snapshot) (events []belay.Event) {
+	b := r.Batch
 	switch {
 	case b.Raising == 0:
 	case s.Group.Desired >= b.Raising:
@@ -28,8 +31,11 @@ func (r *Record) observe(s *Snapshot) (events []belay.Event) {
 	case !s.recent(r.Changed):
 		b.lowered(0)
 	}
+	return events
+}
 
-	for _, m := range b.members() {
+func (r *Record) observeRequests(s *Snapshot) (events []belay.Event) {
+	for _, m := range r.Batch.members() {
 		switch {
 		case m.Sent == "":
 		case s.shows(m):
@@ -41,8 +47,12 @@ func (r *Record) observe(s *Snapshot) (events []belay.Event) {
 			m.Sent = ""
 		}
 	}
+	return events
+}
 
-	for _, m := range b.Old {
+// observeLosses records what somebody else has done to the old members.
+func (r *Record) observeLosses(s *Snapshot) (events []belay.Event) {
+	for _, m := range r.Batch.Old {
 		switch {
 		case !m.alive() || m.Sent != "":
 		case m.Out && s.inGroup(m) && !s.recent(m.At): // somebody has attached it

@@ -143,3 +143,16 @@ func TestEachStepIsAnEventOnItsNode(t *testing.T) {
 		require.True(t, slices.ContainsFunc(w.cluster.Events(), func(e *corev1.Event) bool { return e.Type == corev1.EventTypeWarning }))
 	})
 }
+
+func TestDeadNodeGoesFirstWhereverItsReplacementLands(t *testing.T) {
+	for seed := range *seeds / 2 {
+		inWorld(t, belaytest.Group{Desired: 3}, func(t *testing.T, w *world) {
+			w.outside(func() { w.cluster.StopKubelet(w.name(2)) })
+			w.excused[w.old[2]] = true // its pods can't be seen to stop
+			report, err := w.Cycle(t.Context(), group, all)
+			require.NoError(t, err)
+			require.Equal(t, w.old[2], report.Replaced[0].InstanceID)
+			w.requireTidy()
+		}, seeded(seed))
+	}
+}

@@ -76,7 +76,8 @@ func (b *Batch) balance(s *Snapshot) balance {
 // to take in its place, from a zone that has too many. The member is nil if there is none.
 func (z balance) swap(todo []Node, last string) (out *Member, in int) {
 	gain := func(m *Member) int { return z.after[z.s.zoneOf(m)] - z.before[z.s.zoneOf(m)] }
-	for _, out := range filter(z.old, func(m *Member) bool { return !m.Draining && !m.Tagged && gain(m) < 0 }) {
+	mayWait := func(m *Member) bool { return !m.Draining && !m.Tagged && !z.s.host(m).Dead }
+	for _, out := range filter(z.old, func(m *Member) bool { return mayWait(m) && gain(m) < 0 }) {
 		for in, n := range todo {
 			m := z.s.member(n)
 			if n.InstanceID != last && m.Units == out.Units && gain(m) > 0 && z.s.passOver(m) == "" {

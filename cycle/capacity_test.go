@@ -156,3 +156,20 @@ func TestTerminationThatMayHaveBeenAnothersIsNamed(t *testing.T) {
 		require.Contains(t, reasons(report), cycle.WarnUnproven)
 	})
 }
+
+func TestAttachThatMayHaveRaisedTheSizeIsNamed(t *testing.T) {
+	inWorld(t, belaytest.Group{Desired: 1}, func(t *testing.T, w *world) {
+		w.crash(belaytest.CrashAfter(detach), detaching)
+		time.Sleep(10 * time.Minute)
+		w.Inject(belaytest.CrashAfter("autoscaling:AttachInstances").From(w.process))
+		_, err := w.Recover(t.Context(), group)
+		require.Error(t, err)
+		w.restart()
+		w.outside(func() { w.Kill(w.old[0]) })
+		time.Sleep(10 * time.Minute)
+		report, err := w.Recover(t.Context(), group)
+		require.NoError(t, err)
+		require.Equal(t, 2, w.Group(group).Desired)
+		require.Contains(t, reasons(report), cycle.WarnUnproven)
+	})
+}

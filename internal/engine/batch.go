@@ -33,7 +33,7 @@ type Batch struct {
 	// Moved is the workloads that were on the old members, and MovedBack those on spare replacements.
 	Moved     recovery.Wait `json:"moved,omitzero"`
 	MovedBack recovery.Wait `json:"movedBack,omitzero"`
-	// Outage is true if undo's last try at giving capacity back met a failing request. A later step goes by it.
+	// Outage is true if undo's last try at giving capacity back met a failing or denied request. A later step goes by it.
 	Outage bool `json:"outage,omitempty"`
 }
 

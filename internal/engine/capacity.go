@@ -203,7 +203,7 @@ func (c *capacity) undo() undo.Plan {
 			if outage = nil; belay.Retryable(err) && !errors.Is(err, belay.ErrConflict) {
 				outage = err
 			}
-			b.Outage = outage != nil
+			b.Outage = outage != nil || errors.Is(err, belay.ErrDenied)
 			return progress, err
 		},
 		Explain: func(left *belay.Leftover) {

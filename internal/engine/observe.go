@@ -44,6 +44,9 @@ func (r *Record) observeRequests(s *Snapshot) (events []belay.Event) {
 			}
 			events = append(events, r.applied(m)...)
 		case !s.recent(m.At):
+			if m.Sent == changeAttach && s.shuttingDown(m) { // it may have been attached, and have left again
+				events = append(events, r.unprovenAttachWarning(m))
+			}
 			m.Sent = ""
 		}
 	}

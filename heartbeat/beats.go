@@ -46,7 +46,7 @@ func (h *Handle) keepAlive(p pace, last time.Time) (err error) {
 }
 
 // nextBeat waits until one more beat is due, and gets it through before the hook lapses. Only
-// a denial or the end of the action stops it: even expired credentials may be renewed in time.
+// a missing permission or the end of the action stops it: bad credentials may be renewed in time.
 func (h *Handle) nextBeat(p pace, last, due time.Time) (time.Time, error) {
 	defer h.keeper.limiter.count(p)()
 	ctx, lapse := h.ctx, last.Add(p.sureTimeout())
@@ -58,7 +58,9 @@ func (h *Handle) nextBeat(p pace, last, due time.Time) (time.Time, error) {
 		ctx, cancel = context.WithDeadlineCause(ctx, lapse, lost(fmt.Errorf("no heartbeat got through for %s", p.heartbeat)))
 		defer cancel()
 	}
-	sent, err := h.beatUntil(ctx, p, func(err error) bool { return isLost(err) || errors.Is(err, belay.ErrDenied) })
+	sent, err := h.beatUntil(ctx, p, func(err error) bool {
+		return isLost(err) || (errors.Is(err, belay.ErrDenied) && !errors.Is(err, errclass.ErrCredentials))
+	})
 	if err != nil {
 		return sent, errclass.Final(err)
 	}

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/smithy-go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay/belay"
@@ -50,6 +52,28 @@ func TestExpiredCredentialsHaveAsLongAsTheHookToRefresh(t *testing.T) {
 		err := w.hold(workFor(time.Hour))
 		require.ErrorIs(t, err, heartbeat.ErrLost)
 		require.ErrorContains(t, err, "ExpiredToken")
+	})
+}
+
+// unknownKey lets the first beat through, and then for half an hour answers as AWS does to a key that it doesn't know.
+type unknownKey struct {
+	heartbeat.API
+	began time.Time
+}
+
+func (c unknownKey) RecordLifecycleActionHeartbeat(
+	ctx context.Context, in *autoscaling.RecordLifecycleActionHeartbeatInput, opts ...func(*autoscaling.Options),
+) (*autoscaling.RecordLifecycleActionHeartbeatOutput, error) {
+	if since := time.Since(c.began); since > time.Second && since < 30*time.Minute {
+		return nil, &smithy.GenericAPIError{Code: "InvalidClientTokenId", Fault: smithy.FaultClient}
+	}
+	return c.API.RecordLifecycleActionHeartbeat(ctx, in, opts...)
+}
+
+func TestHoldOutlastsCredentialsThatAreUnknownForAWhile(t *testing.T) {
+	terminating(t, time.Hour, func(t *testing.T, w world) {
+		w.Keeper = heartbeat.New(unknownKey{autoscaling.NewFromConfig(w.Config()), time.Now()})
+		require.NoError(t, w.hold(workFor(90*time.Minute)))
 	})
 }
 

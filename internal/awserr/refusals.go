@@ -44,12 +44,12 @@ func refusals() []refusal {
 		{codes: codes("ExpiredToken", "ExpiredTokenException", "RequestExpired"), classes: is(errclass.ErrCredentials), temporary: true},
 		{codes: codes("InvalidSignatureException", "SignatureDoesNotMatch"), message: "signature expired", classes: is(errclass.ErrCredentials), temporary: true},
 
-		// A missing permission, or credentials that AWS doesn't know.
+		// A missing permission, or credentials that AWS doesn't know, which only a hold waits to see replaced.
 		{codes: codes("AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "NotAuthorized"), classes: is(belay.ErrDenied)},
 		{codes: codes("KmsAccessDenied", "KMS.AccessDeniedException"), classes: is(belay.ErrDenied)},
 		{codes: codes("ClientException", "InvalidRequestException", "ValidationError"), message: "not authorized to", classes: is(belay.ErrDenied)},
-		{codes: codes("AuthFailure", "InvalidClientTokenId", "UnrecognizedClientException"), classes: is(belay.ErrDenied)},
-		{codes: codes("InvalidSignatureException", "SignatureDoesNotMatch"), classes: is(belay.ErrDenied)},
+		{codes: codes("AuthFailure", "InvalidClientTokenId", "UnrecognizedClientException"), classes: is(belay.ErrDenied, errclass.ErrCredentials)},
+		{codes: codes("InvalidSignatureException", "SignatureDoesNotMatch"), classes: is(belay.ErrDenied, errclass.ErrCredentials)},
 
 		// Gone.
 		{codes: validation, message: "no active lifecycle action", classes: is(ErrNoLifecycleAction)},

@@ -36,6 +36,8 @@ func TestRefusalsHaveTheirClassesAndNoOthers(t *testing.T) {
 			{"ClientException", "User: u is not authorized to perform: iam:PassRole"},
 			{"InvalidRequestException", "You are not authorized to launch instances with this launch template"},
 			validation("You are not authorized to use launch template: lt-1"),
+		}},
+		"unknown credentials": {[]error{belay.ErrDenied, errclass.ErrCredentials}, false, []answer{
 			{"AuthFailure", ""}, {"InvalidClientTokenId", ""}, {"UnrecognizedClientException", ""}, {"SignatureDoesNotMatch", ""},
 		}},
 		"gone": {[]error{belay.ErrNotFound}, false, []answer{

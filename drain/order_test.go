@@ -157,3 +157,41 @@ func TestPodThatNamesTheNodeFailsTheDrainUnlessThatIsDoomed(t *testing.T) {
 		assert.Less(t, w.elapsed(), 30*time.Second)
 	})
 }
+
+func TestNodeThatComesBackFromTheDeadIsWaitedFor(t *testing.T) {
+	inBothForms(t, func(t *testing.T, w *world, run form) {
+		w.add(cluster.Workload{Name: "slow", StopTime: time.Hour, Edit: graceOf(3600)})
+		w.add(cluster.Workload{Name: "db", Kind: cluster.StatefulSet})
+		w.AddBudget(cluster.Budget{Workload: "db", MinAvailable: "1"})
+		ready := func(status corev1.ConditionStatus) {
+			w.EditNode("a", func(n *corev1.Node) { n.Status.Conditions[0].Status = status })
+		}
+		ready(corev1.ConditionUnknown)
+		w.after(time.Minute, func() { ready(corev1.ConditionTrue) })
+
+		_, err := run(w, options{DeadAfter: time.Second, Force: drain.ForceAll, ForceAfter: 2 * time.Minute, Timeout: 5 * time.Minute})
+
+		assert.Equal(t, []string{"slow-0"}, w.left())
+		assert.ErrorContains(t, err, "pod default/slow-0")
+	})
+}
+
+func TestRefusedPodIsNotLeftAsOneThatReturns(t *testing.T) {
+	inBothForms(t, func(t *testing.T, w *world, run form) {
+		tolerant := func(p *corev1.Pod) { p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}} }
+		w.DeleteNode("b")
+		w.add(cluster.Workload{Name: "limpet", Edit: tolerant})
+		w.add(cluster.Workload{Name: "slow", StopTime: 2 * time.Minute, Edit: graceOf(600)})
+		w.after(time.Minute, func() { w.add(cluster.Workload{Name: "precious", Edit: tolerant}) })
+
+		_, err := run(w, options{Filter: func(p *corev1.Pod) (drain.Action, string) {
+			if p.Name == "precious-0" {
+				return drain.ActionRefuse, "it must not be lost"
+			}
+			return "", ""
+		}})
+
+		require.ErrorIs(t, err, drain.ErrRefused)
+		assert.ErrorContains(t, err, "pod default/precious-0: it must not be lost")
+	})
+}

@@ -96,7 +96,7 @@ func (s *podSet) classify(p *trackedPod) {
 	p.set(s.options.classify(p.pod, p.replacement))
 	p.DoNotDisrupt = !kubenode.PodFinished(p.pod) && DoNotDisrupt(p.pod)
 	// Such a pod runs elsewhere once the node has gone. One that names the node can't.
-	if p.awaited() && p.pinned() && (toleratesCordon(p.pod) || s.options.Doomed) {
+	if p.awaited() && p.Action != ActionRefuse && p.pinned() && (toleratesCordon(p.pod) || s.options.Doomed) {
 		p.set(verdict{ActionSkip, ReasonReturning, "its controller keeps putting it back despite the cordon"})
 	}
 }
@@ -117,6 +117,11 @@ func (s *podSet) reassess(p *trackedPod) {
 
 // refresh does what depends on the clock: it asks WaitFor, and stops waiting for pods that are as gone as they need to be.
 func (s *podSet) refresh(kubelet kubeletState) {
+	for _, p := range s.all {
+		if p.Reason == ReasonDeadNode && !p.Gone && kubelet == kubeletAlive { // the node has come back
+			p.set(s.options.classifyByLoss(p.pod))
+		}
+	}
 	limit := s.options.SkipTerminatingAfter
 	for p := range s.awaited {
 		switch {

@@ -208,3 +208,29 @@ func TestStopOutlastsTheAdviceBeforeIt(t *testing.T) {
 		assert.False(t, w.cordon().Doomed)
 	})
 }
+
+func TestExpiredAdviceIsClearedFromANodeUncordonedByHand(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(choose(termination.KindRebalance, kube.ActionDrain))
+		w.recommend(w.id)
+		time.Sleep(time.Minute)
+		require.Contains(t, w.Node(w.node).Labels, corev1.LabelNodeExcludeBalancers)
+		w.EditNode(w.node, func(n *corev1.Node) { n.Spec.Unschedulable = false })
+		time.Sleep(35 * time.Minute)
+		assert.NotContains(t, w.Node(w.node).Labels, corev1.LabelNodeExcludeBalancers)
+		assert.Zero(t, w.cordon())
+	})
+}
+
+func TestRecommendationDoesNotShortenTheCordonForMaintenance(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(choose(termination.KindMaintenance, kube.ActionCordon))
+		w.recommend(w.id)
+		time.Sleep(time.Minute)
+		w.ScheduleMaintenance(time.Now().Add(time.Hour), w.id)
+		time.Sleep(time.Minute)
+		w.recommend(w.id)
+		time.Sleep(50 * time.Minute)
+		assert.True(t, w.cordoned())
+	})
+}

@@ -69,7 +69,8 @@ func (r response) drainOptions(ctx context.Context) (o drain.DrainOptions, _ err
 		o.LoadBalancerDelay = 0 // it was meant for drains, and is invalid without the label
 	}
 
-	key, rank := chooseCordon(drain.ReadMark(r.node), n, action)
+	found := drain.ReadMark(r.node)
+	key, rank := chooseCordon(found, n, action)
 	r.pin(&o, key)
 	o.Doomed, o.Advice = rank == drain.RankDoomed, rank == drain.RankAdvice && !r.options.UnlimitedAdvice
 	// The notice stands though an attempt fails, so its cordon does too. Only advice expires.
@@ -79,6 +80,9 @@ func (r response) drainOptions(ctx context.Context) (o drain.DrainOptions, _ err
 			return o, r.skip(ctx, "the advice has expired")
 		}
 		o.Timeout = min(cmp.Or(o.Timeout, o.ExpireAfter), o.ExpireAfter) // since a cordon lasts as long as its drain may
+		if n.Kind == termination.KindRebalance && action == ActionCordon && found.Cordoned && found.HasKey(key) {
+			o.ExpireAfter = max(o.ExpireAfter, time.Until(found.Deadline)) // maintenance may share the cordon
+		}
 	}
 	return o, nil
 }

@@ -95,7 +95,7 @@ func cordonIsObsolete(cordon drain.Mark, s schedule, lead time.Duration) bool {
 // dueOnNodes lists what the records and marks on the watched Nodes call for now.
 func (h *Handler) dueOnNodes(context.Context) (messages []termination.Message, _ error) {
 	marked := func(node *corev1.Node) bool {
-		return node.Spec.Unschedulable || node.Annotations[opMaintenance.Annotation()] != ""
+		return node.Spec.Unschedulable || node.Annotations[opMaintenance.Annotation()] != "" || expiredAdvice(drain.ReadMark(node))
 	}
 	for instance, node := range h.nodes.matching(marked) {
 		s := readSchedule(node)

@@ -48,7 +48,7 @@ func (w *world) inSteps(nodes cycle.Selector, opts ...option) (cycle.Report, err
 		_, left := w.drive((*cycle.Manager).AbortCycle, opts...)
 		return report, errors.Join(failed.Cause, left)
 	}
-	if err == nil && !w.meddled {
+	if err == nil && !w.meddled.Load() {
 		require.NoError(w.t, before.Check())
 	}
 	return report, err

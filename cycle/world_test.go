@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -70,7 +71,7 @@ type world struct {
 	floor    int             // of Ready capacity
 	excused  map[string]bool // instances that are known to be going
 	breaches []string
-	meddled  bool // somebody else has taken nodes away, and their pods may not be back
+	meddled  atomic.Bool // somebody else has taken nodes away, and their pods may not be back
 }
 
 func newManager(p *belaytest.Process, c *cluster.Cluster, opts ...func(*cycle.Options)) *cycle.Manager {
@@ -118,7 +119,7 @@ func inBothModes(t *testing.T, spec belaytest.Group, test func(*testing.T, *worl
 func (w *world) Cycle(ctx context.Context, group string, nodes cycle.Selector, opts ...option) (cycle.Report, error) {
 	before := w.cluster.Baseline()
 	report, err := w.Manager.Cycle(ctx, group, nodes, opts...)
-	if err == nil && len(report.Replaced) > 0 && !w.meddled {
+	if err == nil && len(report.Replaced) > 0 && !w.meddled.Load() {
 		assert.NoError(w.t, before.Check())
 	}
 	return report, err
@@ -163,7 +164,8 @@ func (w *world) outside(change func()) {
 	lost := max(len(w.newlyGoing()), before-w.ready())
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.floor, w.meddled = w.floor-lost, true
+	w.floor -= lost
+	w.meddled.Store(true)
 }
 
 func (w *world) ready() (n int) {

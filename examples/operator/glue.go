@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/belay/belay"
@@ -57,6 +58,9 @@ func (s *steps) next(ctx context.Context, pool *NodePool) (belay.Progress, error
 		created, err := s.groups.CheckCreate(ctx, s.cluster, pool.Name, key)
 		if err == nil && !created.Seen {
 			created, err = s.groups.StartCreate(ctx, pool.input(s.cluster), key)
+		}
+		if stuck := (*nodegroup.StatusError)(nil); errors.As(err, &stuck) && stuck.Status == types.NodegroupStatusDegraded {
+			return belay.Progress{}, err // it is never rolled back, and may yet be mended
 		}
 		if err != nil && created.Seen { // the phase is stored first, or a restart would create it again
 			status.Phase, status.Failure = RollingBack, problem(err)

@@ -126,6 +126,24 @@ func TestGroupThatTurnsActiveBeforeItsRollbackIsKept(t *testing.T) {
 	})
 }
 
+func TestDegradedGroupIsShownUntilItIsMended(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.Configure(func(o *belaytest.Options) { o.NodegroupCreateTime = 2 * time.Hour })
+		w.reconcile()
+		time.Sleep(time.Minute)
+		w.SetNodegroupStatus("prod", "gpu", types.NodegroupStatusDegraded)
+		for range 4 {
+			w.reconcile()
+			require.Equal(t, Creating, w.pool().Status.Phase)
+			require.Contains(t, w.pool().Status.LastError.Message, "DEGRADED")
+		}
+
+		w.SetNodegroupStatus("prod", "gpu", types.NodegroupStatusActive)
+		require.Zero(t, w.reach(Ready).LastError)
+		require.Empty(t, w.Calls("eks:DeleteNodegroup"))
+	})
+}
+
 func TestPoolDeletedBeforeReadsShowItsGroupLeavesNothing(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.Configure(func(o *belaytest.Options) { o.ReadLag = 30 * time.Second })

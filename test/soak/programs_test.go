@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -49,9 +50,16 @@ func (w *world) janitor(ctx context.Context, p *belaytest.Process, name string) 
 			inventory.KindAbandonedCycle, inventory.KindAbandonedCordon, inventory.KindInstanceWithoutNode, inventory.KindNodeWithoutInstance,
 		}
 		o.Run.Repair.Apply = true
+		var mu sync.Mutex // the watch reports to OnEvent too, from its own goroutine
 		told := w.reader(p, largestBatch)
-		o.Run.Repair.OnEvent = func(e belay.Event) { told.event(e) }
+		o.Run.Repair.OnEvent = func(e belay.Event) {
+			mu.Lock()
+			defer mu.Unlock()
+			told.event(e)
+		}
 		o.Run.OnReport = func(_ *inventory.Report, err error) {
+			mu.Lock()
+			defer mu.Unlock()
 			told.result(err)
 			told = w.reader(p, largestBatch)
 		}

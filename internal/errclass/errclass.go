@@ -53,6 +53,7 @@ func IsRejected(err error) bool { return errors.Is(err, errRejected) }
 
 // ErrCredentials is the class of a request whose credentials have expired. It is
 // retryable, since they refresh, and becomes [belay.ErrDenied] if they don't.
+// Credentials that AWS does not know are of both classes at once, and not retryable.
 var ErrCredentials = errors.New("the credentials have expired or are not valid")
 
 // ErrTaken is a lock that another process holds, or has written since it was read.

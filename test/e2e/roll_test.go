@@ -17,7 +17,9 @@ import (
 )
 
 // impatient is for a cycle that is meant to fail.
-func impatient(o *cycle.CycleOptions) { o.ReadyTimeout, o.RecoveryTimeout = 8*time.Second, 15*time.Second }
+func impatient(o *cycle.CycleOptions) {
+	o.ReadyTimeout, o.RecoveryTimeout = 8*time.Second, 15*time.Second
+}
 
 // Kubernetes's own scheduler and controllers decide where the pods end up.
 func TestRollKeepsTheServiceUp(t *testing.T) {

@@ -27,7 +27,7 @@ type rotateSite struct {
 
 func newRotateSite(t *testing.T) *rotateSite {
 	s := &rotateSite{moto: stack.Moto(t), plane: stack.Kubernetes(t), binary: stack.Build(t, "./examples/rotate"), joined: map[string]bool{}}
-	s.env = append(s.moto.Env, "AWS_ENDPOINT_URL="+newAutoScalingProxy(t, s.moto, zoneA).url)
+	s.env = slices.Concat(s.moto.Env, []string{"AWS_ENDPOINT_URL=" + newAutoScalingProxy(t, s.moto, zoneA).url})
 	client := autoscaling.NewFromConfig(s.moto.Config)
 	_, err := client.CreateLaunchConfiguration(t.Context(), &autoscaling.CreateLaunchConfigurationInput{
 		LaunchConfigurationName: aws.String("nodes"), ImageId: aws.String("ami-12c6146b"), InstanceType: aws.String("m5.large"),

@@ -2,7 +2,6 @@ package belaytest
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -69,11 +68,8 @@ func (c *Cloud) describeActivities(in *autoscaling.DescribeScalingActivitiesInpu
 			found[fmt.Sprintf("%t-%010d", s.EndTime != nil, math.MaxInt32-a.serial)] = s
 		}
 	}
-	keys, next := c.page(slices.Sorted(maps.Keys(found)), in.NextToken, size)
-	out := &autoscaling.DescribeScalingActivitiesOutput{NextToken: next}
-	for _, key := range keys {
-		out.Activities = append(out.Activities, deepCopy(found[key]))
-	}
+	out := &autoscaling.DescribeScalingActivitiesOutput{}
+	out.Activities, out.NextToken = pageOf(c, found, in.NextToken, size)
 	return out, nil
 }
 

@@ -130,11 +130,8 @@ func (c *Cloud) describeWarmPool(in *autoscaling.DescribeWarmPoolInput, asOf tim
 	for _, i := range c.describeGroupInstances(g, asOf, true) {
 		pool[*i.InstanceId] = i
 	}
-	ids, next := c.page(slices.Sorted(maps.Keys(pool)), in.NextToken, size)
-	out := &autoscaling.DescribeWarmPoolOutput{NextToken: next, WarmPoolConfiguration: c.describeGroup(g, asOf).WarmPoolConfiguration}
-	for _, id := range ids {
-		out.Instances = append(out.Instances, pool[id])
-	}
+	out := &autoscaling.DescribeWarmPoolOutput{WarmPoolConfiguration: c.describeGroup(g, asOf).WarmPoolConfiguration}
+	out.Instances, out.NextToken = pageOf(c, pool, in.NextToken, size)
 	return out, nil
 }
 

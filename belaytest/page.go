@@ -2,6 +2,8 @@ package belaytest
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"sort"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -19,6 +21,15 @@ func (c *Cloud) page(keys []string, token *string, size int) (page []string, nex
 		return keys, nil
 	}
 	return keys[:size], aws.String(keys[size-1])
+}
+
+// pageOf returns copies of one page of items, in the order of their keys.
+func pageOf[T any](c *Cloud, items map[string]T, token *string, size int) (page []T, next *string) {
+	keys, next := c.page(slices.Sorted(maps.Keys(items)), token, size)
+	for _, key := range keys {
+		page = append(page, deepCopy(items[key]))
+	}
+	return page, next
 }
 
 // pageSize returns the size that a call asked for, or fallback, and whether it is from 1 to most.

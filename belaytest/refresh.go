@@ -2,7 +2,6 @@ package belaytest
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -71,10 +70,7 @@ func (c *Cloud) describeRefreshes(in *autoscaling.DescribeInstanceRefreshesInput
 			found[fmt.Sprintf("%010d", math.MaxInt32-n)] = s
 		}
 	}
-	keys, next := c.page(slices.Sorted(maps.Keys(found)), in.NextToken, size)
-	out := &autoscaling.DescribeInstanceRefreshesOutput{NextToken: next}
-	for _, key := range keys {
-		out.InstanceRefreshes = append(out.InstanceRefreshes, deepCopy(found[key]))
-	}
+	out := &autoscaling.DescribeInstanceRefreshesOutput{}
+	out.InstanceRefreshes, out.NextToken = pageOf(c, found, in.NextToken, size)
 	return out, nil
 }
